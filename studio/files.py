@@ -1,0 +1,159 @@
+"""Writing that a crash cannot leave half done, and names that are safe on every file system."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import time
+import unicodedata
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from studio.errors import InputError
+
+PARTIAL = ".partial-"
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def replace(source: Path, target: Path) -> None:
+    # On Windows a reader or a virus scanner may hold the target for a moment.
+    for wait in (0.01, 0.05, 0.2, 0.5, 1.0):
+        try:
+            os.replace(source, target)
+            return
+        except PermissionError:
+            time.sleep(wait)
+    os.replace(source, target)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("r+b") as handle:
+                os.fsync(handle.fileno())
+
+
+@contextmanager
+def staged(target: Path, *, folder: bool = False, durable: bool = True) -> Iterator[Path]:
+    """Yields a hidden path to fill, which takes the target's place only if the block succeeds.
+
+    `durable` also guards against a power cut; leave it off for what can be made again.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    stage = target.with_name(PARTIAL + uuid.uuid4().hex[:8] + ("" if folder else target.suffix))
+    old = stage.with_name(stage.name + "-old")
+    try:
+        if folder:
+            stage.mkdir()
+        yield stage
+        if durable:
+            _flush(stage)
+        if folder and target.exists():
+            replace(target, old)
+        replace(stage, target)
+    finally:
+        remove(stage)
+        remove(old)
+
+
+def sweep_partial(folder: Path) -> None:
+    """Removes what a killed process left behind. Only for a folder that nobody else is writing."""
+    for path in list(folder.rglob(PARTIAL + "*")):
+        remove(path)
+
+
+def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
+    with staged(path, durable=durable) as stage:
+        # A file name that is not valid Unicode comes out as the JSON escape that reads back the same.
+        stage.write_text(json.dumps(value, indent=1, ensure_ascii=False), "utf-8", errors="backslashreplace")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text("utf-8"))
+    except PermissionError:  # Windows, while the file is being replaced
+        time.sleep(0.05)
+        return json.loads(path.read_text("utf-8"))
+
+
+def read_record(path: Path, newest_format: int) -> dict[str, Any]:
+    """Reads a versioned JSON file that the studio wrote."""
+    try:
+        record = read_json(path)
+        too_new = record["format"] > newest_format
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path.parent.name}/{path.name} is missing or damaged.") from error
+    if too_new:
+        raise InputError(f"{path.parent.name} was saved by a newer Diptych. Update Diptych to open it.")
+    return dict(record)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Only for the studio's own files: a link to a user's file would change when they edit it."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def digest_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def folder_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            try:
+                total += os.path.getsize(os.path.join(parent, name))
+            except OSError:  # a running job has just replaced it
+                continue
+    return total
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(p for p in (path, *path.absolute().parents) if p.exists())).free
+
+
+def readable_size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB" if size >= 1e5 else f"{size / 1e3:.0f} kB"
+
+
+def safe_name(text: str, fallback: str = "unnamed", longest: int = 48) -> str:
+    """One path component that keeps the letters of any script and nothing that a shell would act on."""
+    name = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", text)).strip("-.")[:longest].rstrip("-.")
+    return f"_{name}" if _WINDOWS_DEVICES.fullmatch(name) else name or fallback
+
+
+def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
+    path, number = folder / f"{stem}{suffix}", 1
+    while path.exists():
+        number += 1
+        path = folder / f"{stem}-{number}{suffix}"
+    return path
+
+
+def make_unused_folder(parent: Path, stem: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        try:
+            (path := unused_path(parent, stem)).mkdir()
+            return path
+        except FileExistsError:  # another process took the name first
+            continue

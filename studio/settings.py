@@ -1,0 +1,204 @@
+"""A setting is declared once, here or in a recipe; forms, presets, `--set` and the docs read that."""
+
+import difflib
+import functools
+import math
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from studio.errors import InputError
+
+
+def setting(
+    default: Any, title: str, description: str, *, basic: bool = False, path: bool = False, **bounds: Any
+) -> Any:
+    """`path` marks a setting that may name a place on this computer."""
+    return Field(
+        default, title=title, description=description, json_schema_extra={"basic": basic, "path": path}, **bounds
+    )
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to "unknown ...": the closest known word, if any is close."""
+    known = list(known)
+    match = difflib.get_close_matches(word.lower(), known, 1, 0.6) or [k for k in known if k in word.split("_")]
+    return f" Did you mean '{match[0]}'?" if match else ""
+
+
+@dataclass(frozen=True)
+class SettingInfo:
+    key: str
+    title: str
+    description: str
+    basic: bool
+    path: bool
+    default: Any
+    kind: Literal["text", "number", "switch", "choice", "choices"]
+    options: tuple[str, ...]
+    optional: bool
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    @functools.cache
+    def info(cls, key: str) -> SettingInfo:
+        field = cls.model_fields[key]
+        annotation, arguments = field.annotation, typing.get_args(field.annotation)
+        optional = type(None) in arguments
+        if optional:
+            annotation = arguments[0]
+        kind: Any = {bool: "switch", int: "number", float: "number"}.get(annotation, "text")  # type: ignore[arg-type]
+        options: tuple[str, ...] = ()
+        if typing.get_origin(annotation) is Literal:
+            kind, options = "choice", typing.get_args(annotation)
+        elif typing.get_origin(annotation) is tuple:
+            options = typing.get_args(arguments[0])
+            kind = "choices" if options else "text"
+        marks = typing.cast(dict[str, bool], field.json_schema_extra)
+        return SettingInfo(
+            key,
+            field.title or key,
+            field.description or "",
+            marks["basic"],
+            marks["path"],
+            field.default,
+            kind,
+            options,
+            optional,
+        )
+
+    @classmethod
+    def infos(cls) -> list[SettingInfo]:
+        return [cls.info(key) for key in cls.model_fields]
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, context: ValidationInfo) -> Any:
+        """Forms and the command line hand over text; YAML turns `yes` and `off` into booleans."""
+        info = cls.info(str(context.field_name))
+        if isinstance(value, bool) and info.kind != "switch":
+            raise ValueError("cannot be true or false")
+        if value is None and info.default == "":
+            return ""
+        if not isinstance(value, str):
+            return value
+        if info.optional and value.strip().lower() in ("", "none", "null", "auto"):
+            return None
+        if isinstance(info.default, tuple):
+            parts = value.strip("[] ").split(",") if info.options else value.replace("\n", "|").split("|")
+            return [part.strip() for part in parts if part.strip()]
+        return value.strip()
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        settings, problems = cls.parse_leniently(values)
+        if problems:
+            raise InputError(*problems)
+        return settings
+
+    @classmethod
+    def parse_leniently(cls, values: Mapping[str, Any]) -> tuple[Self, list[str]]:
+        """Refused values fall back to their defaults, so that the checks that follow can still run."""
+        try:
+            return cls.model_validate(values), []
+        except ValidationError as error:
+            problems: dict[str, str] = {}
+            for detail in error.errors():
+                key = str(detail["loc"][0])
+                if key not in cls.model_fields:
+                    problems[key] = f"Unknown setting '{key}'.{nearest(key, cls.model_fields)}"
+                else:
+                    reason = detail["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0]
+                    problems[key] = f"The setting '{key}' {reason}; got {detail['input']!r}."
+        return cls.model_validate({k: v for k, v in values.items() if str(k) not in problems}), list(problems.values())
+
+    @classmethod
+    def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+        return {**values, **overrides}
+
+    def paths(self) -> dict[str, str]:
+        return {info.key: value for info in self.infos() if info.path and (value := getattr(self, info.key))}
+
+    def with_absolute_paths(self, but: str = "") -> Self:
+        """So that a run can be resumed from any working folder. `but` is a name that is never a path."""
+        found = {key: Path(value).expanduser() for key, value in self.paths().items() if value != but}
+        return self.model_copy(update={key: str(path.absolute()) for key, path in found.items() if path.exists()})
+
+    def public(self) -> dict[str, Any]:
+        """For what leaves this computer: of a local path, only its last part."""
+        local = {key: Path(value).name for key, value in self.paths().items() if Path(value).is_absolute()}
+        return {
+            key: value for key, value in (self.model_dump(mode="json") | local).items() if value not in (None, "", [])
+        }
+
+
+class RunSettings(Settings):
+    """What the engine reads. Every recipe's settings extend these."""
+
+    steps: int = setting(1000, "Steps", "How many times the weights are updated.", basic=True, ge=1)
+    epochs: int | None = setting(None, "Epochs", "Passes over the data. When set, it replaces steps.", ge=1)
+    lr: float = setting(1e-4, "Learning rate", "How far each step moves the weights.", basic=True, gt=0)
+    batch_size: int = setting(1, "Batch size", "Examples processed at once. More needs more memory.", ge=1)
+    grad_accum: int = setting(1, "Accumulation", "Batches added up for each step, at no cost in memory.", ge=1)
+    schedule: Literal["constant", "linear", "cosine"] = setting(
+        "constant", "Schedule", "How the learning rate falls. Only constant is unaffected by extending a run."
+    )
+    warmup_steps: int = setting(0, "Warm-up", "Steps over which the learning rate rises from zero.", ge=0)
+    weight_decay: float = setting(0.01, "Weight decay", "AdamW's pull of the weights towards zero.", ge=0)
+    max_grad_norm: float = setting(1.0, "Clipping", "Larger gradients are scaled down to this norm; 0 is off.", ge=0)
+    ema: float = setting(0.0, "Averaging", "Decay of the running average that is exported; 0 is off.", ge=0, lt=1)
+    seed: int = setting(42, "Seed", "Fixes the order of the data and all noise.", ge=0, lt=2**32)
+    device: Literal["auto", "cuda", "mps", "cpu"] = setting("auto", "Device", "auto prefers CUDA, then Apple's MPS.")
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = setting(
+        "auto", "Precision", "auto is bf16 on CUDA cards that have it, fp16 on older ones, fp32 elsewhere."
+    )
+    gradient_checkpointing: bool = setting(False, "Gradient checkpointing", "Saves much memory at some cost in speed.")
+    eval_every: int = setting(250, "Preview every", "Steps between held-out scores and previews.", ge=1)
+    save_every: int = setting(250, "Save every", "Steps between checkpoints. Each preview saves one too.", ge=1)
+    keep_checkpoints: int = setting(3, "Checkpoints kept", "The newest ones; the best is kept as well.", ge=1)
+    max_skipped: int = setting(20, "Skip limit", "So many non-finite steps in a row fail the run.", ge=1)
+    export_precision: Literal["fp16", "bf16", "fp32"] = setting("fp16", "Export precision", "Of the exported weights.")
+    report_to: Literal["none", "tensorboard"] = setting("none", "Report to", "Also write metrics for TensorBoard.")
+
+    @classmethod
+    def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+        merged = super().merge(values, overrides)
+        if "steps" in overrides and "epochs" not in overrides:
+            merged["epochs"] = None
+        return merged
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return max(1, math.ceil(examples / (self.batch_size * self.grad_accum)))
+
+    def total_steps(self, examples: int) -> int:
+        return self.epochs * self.steps_per_epoch(examples) if self.epochs else self.steps
+
+
+class LoraSettings(RunSettings):
+    rank: int = setting(8, "Rank", "The LoRA's capacity. Higher learns more and makes a larger file.", basic=True, ge=1)
+    alpha: float | None = setting(
+        None, "Alpha", "The update is scaled by alpha / rank. Empty: the rank.", gt=0, validate_default=True
+    )
+    dropout: float = setting(0.0, "Dropout", "Share of the LoRA's inputs dropped in training.", ge=0, lt=1)
+
+    @field_validator("alpha")
+    @classmethod
+    def _alpha_follows_rank(cls, alpha: float | None, context: ValidationInfo) -> float:
+        return float(context.data.get("rank", 1)) if alpha is None else alpha
+
+    @classmethod
+    def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Changing the rank alone keeps the strength, alpha / rank."""
+        merged = super().merge(values, overrides)
+        if "rank" in overrides and "alpha" not in overrides and values.get("alpha") is not None:
+            (old, _), (new, _) = cls.parse_leniently(values), cls.parse_leniently(merged)
+            if old.alpha == new.alpha and old.alpha:
+                merged["alpha"] = old.alpha * new.rank / old.rank
+        return merged
