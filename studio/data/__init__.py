@@ -1,0 +1,1 @@
+"""Reading, pairing and inspecting datasets. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Datasets of pictures: input/target pairs, or single pictures with captions."""

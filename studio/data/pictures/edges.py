@@ -1,0 +1,92 @@
+"""Compares pictures by their edges, since a sketch and its render share no colours."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+SIDE = 128
+MAX_SHIFT = 20
+SCALES = (0.85, 0.88, 0.91, 0.94, 0.97, 1.03, 1.06, 1.09, 1.12, 1.15, 1.18)
+
+
+@cache
+def _blur(sigma: float) -> np.ndarray:
+    """A Gaussian as a matrix: at this size two products beat a convolution."""
+    weights = np.exp(-0.5 * ((np.arange(SIDE)[:, None] - np.arange(SIDE)) / sigma) ** 2)
+    return (np.where(weights < 1e-6, 0, weights) / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def gradient(pixels: np.ndarray) -> np.ndarray:
+    """In colour, because the regions of a label map can differ in hue alone."""
+    down, across = np.gradient(pixels.transpose(2, 0, 1), axis=(1, 2))
+    return np.asarray(np.sqrt((down**2 + across**2).max(axis=0)))
+
+
+def edge_map(strength: np.ndarray) -> np.ndarray:
+    """Band-passed: the blur merges a line's two sides, and the subtraction removes texture and shading."""
+    faint_too = np.sqrt(strength + 2)
+    band = _blur(1.0) @ faint_too @ _blur(1.0).T - _blur(3.0) @ faint_too @ _blur(3.0).T
+    return np.asarray(band * (127 / max(float(np.abs(band).max()), 0.05))).round().astype(np.int8)
+
+
+def pooled(maps: np.ndarray, side: int) -> np.ndarray:
+    factor = maps.shape[-1] // side
+    return (
+        np.asarray(
+            sum(maps[..., y::factor, x::factor].astype(np.float32) for y in range(factor) for x in range(factor))
+        )
+        / factor**2
+    )
+
+
+def unit(maps: np.ndarray) -> np.ndarray:
+    """Flattens each map so that a dot product is a correlation."""
+    flat = maps.reshape(*maps.shape[:-2], maps.shape[-2] * maps.shape[-1]).astype(np.float32)
+    flat -= flat.mean(axis=-1, keepdims=True)
+    flat /= np.sqrt(np.einsum("...i,...i->...", flat, flat))[..., None] + 1e-6
+    return flat
+
+
+@dataclass(frozen=True)
+class Alignment:
+    as_is: float
+    """The correlation as the two pictures lie, give or take a pixel."""
+    best: float
+    right: float
+    down: float
+    scale: float
+    """What must be done to the input to reach `best`: shifts as shares of the size, and a scale."""
+    runner_up: float
+    """The best correlation at any clearly different shift."""
+
+
+def _scaled(edges: np.ndarray, scale: float) -> np.ndarray:
+    offset = SIDE / 2 * (1 - 1 / scale)
+    matrix = (1 / scale, 0, offset, 0, 1 / scale, offset)
+    image = Image.fromarray(edges.astype(np.float32))
+    return np.asarray(image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR))
+
+
+def align(input: np.ndarray, target: np.ndarray) -> Alignment:
+    from scipy import fft  # slow to import, and an unchanged dataset never gets here
+
+    padded, shifts = (SIDE + 32, SIDE + 32), np.arange(-MAX_SHIFT, MAX_SHIFT + 1)
+    spectrum = fft.rfft2(unit(target).reshape(SIDE, SIDE), padded)
+
+    def surface(scale: float) -> np.ndarray:
+        moved = unit(input if scale == 1 else _scaled(input, scale)).reshape(SIDE, SIDE)
+        return np.asarray(fft.irfft2(spectrum * fft.rfft2(moved, padded).conj(), padded)[np.ix_(shifts, shifts)])
+
+    surfaces = {1.0: surface(1)}
+    as_is = float(surfaces[1][MAX_SHIFT - 1 : MAX_SHIFT + 2, MAX_SHIFT - 1 : MAX_SHIFT + 2].max())
+    if as_is < 0.6:
+        surfaces |= {scale: surface(scale) for scale in SCALES}
+    # Trying many scales finds a slightly better one by chance, so a scale has to earn its place.
+    scale = max(surfaces, key=lambda s: surfaces[s].max() * (1 if s == 1 else 0.95))
+    best = surfaces[scale]
+    y, x = np.unravel_index(best.argmax(), best.shape)
+    elsewhere = np.hypot(*np.meshgrid(shifts - shifts[x], shifts - shifts[y])) > 4
+    right, down = (float(shifts[index]) / SIDE for index in (x, y))
+    return Alignment(as_is, float(best.max()), right, down, scale, float(best[elsewhere].max()))

@@ -1,0 +1,127 @@
+"""Do the two pictures of a pair belong together, the right way round, and line up?
+
+Each check stays quiet when unsure. `benchmarks/pair_checks.py` measures what the thresholds catch.
+"""
+
+from statistics import median
+
+import numpy as np
+
+from studio.data.pictures import edges
+from studio.data.pictures.layout import CLEARLY_RICHER, SWAP_ALL
+from studio.data.pictures.measure import Measurer
+from studio.data.pictures.model import Item, Picture
+from studio.data.report import Finding, Fix
+
+Pair = tuple[Item, Picture, Picture]
+
+# Below this, a correlation of edge maps is what unrelated pictures reach by chance.
+CHANCE = 0.2
+SURELY_FINE = 0.6
+PARTNER_LEAD, ALIGNED_LEAD, ALIGNED_GAIN = 1.5, 1.3, 0.07
+_BLOCK = 512
+
+
+def exclude(*items: Item) -> Fix:
+    return Fix("Exclude", {"op": "exclude", "keys": [item.key for item in items]})
+
+
+def _better_partners(
+    pairs: list[Pair], alignments: list[edges.Alignment], orphans: list[Picture], measurer: Measurer
+) -> dict[int, tuple[int, float]]:
+    """For each input that fits another target clearly better: that target's index, and the fit."""
+    inputs = measurer.coarse([input for _, input, _ in pairs])
+    targets = measurer.coarse([target for _, _, target in pairs] + orphans)
+    # A target that its own input fits well is not free to be another's.
+    claimed = np.array([a.as_is for a in alignments] + [0.0] * len(orphans), np.float32)
+    suspects = [i for i, a in enumerate(alignments) if a.as_is < SURELY_FINE]
+    candidates = np.flatnonzero(claimed < SURELY_FINE)
+    if not suspects or not len(candidates):
+        return {}
+    free, found = edges.unit(targets[candidates]), {}
+    for start in range(0, len(suspects), _BLOCK):
+        rows = suspects[start : start + _BLOCK]
+        scores = edges.unit(inputs[rows]) @ free.T
+        scores[scores < PARTNER_LEAD * claimed[candidates]] = 0
+        for i, row in zip(rows, scores, strict=True):
+            j, own = int(candidates[row.argmax()]), alignments[i]
+            if j != i and row.max() > max(CHANCE, PARTNER_LEAD * own.as_is, own.best):
+                found[i] = j, float(row.max())
+    return found
+
+
+def _wrong_partners(pairs: list[Pair], orphans: list[Picture], better: dict[int, tuple[int, float]]) -> list[Finding]:
+    targets, findings = [target for _, _, target in pairs] + orphans, []
+    for i, (j, _) in better.items():
+        item, input, target = pairs[i]
+        mended = [[input.ref, targets[j].ref], *([[pairs[j][1].ref, target.ref]] if j < len(pairs) else [])]
+        fix = Fix("Exchange targets" if j < len(pairs) else "Pair them", {"op": "pair", "pairs": mended})
+        message = f"{input.ref} does not match {target.ref}. Its edges fit {targets[j].ref} much better."
+        measures = {"suggestion": {"input": input.name, "target": targets[j].name}}
+        files = [*item.files, targets[j].name]
+        findings.append(Finding("wrong-partner", "warning", files, message, [item.key], [fix, exclude(item)], measures))
+    return findings
+
+
+def _misaligned(pair: Pair, a: edges.Alignment) -> Finding | None:
+    item, input, target = pair
+    moved = max(abs(a.right), abs(a.down)) > 0.018 or abs(a.scale - 1) > 0.02
+    if not moved or a.best < max(CHANCE, ALIGNED_LEAD * a.as_is, a.as_is + ALIGNED_GAIN, 1.1 * a.runner_up):
+        return None
+    moves = [
+        f"{abs(share):.0%} ({abs(share) * side:.0f} px) {names[share > 0]}"
+        for share, side, names in (
+            (a.right, target.size[0], ("left", "right")),
+            (a.down, target.size[1], ("up", "down")),
+        )
+        if abs(share) > 0.01
+    ]
+    how = [f"shifted {' and '.join(moves)}"] * bool(moves) + [f"scaled to {a.scale:.0%}"] * (a.scale != 1)
+    message = f"{target.ref} does not line up with {input.ref}: it is {' and '.join(how)}."
+    fix = Fix("Line them up", {"op": "align", "key": item.key, "right": a.right, "down": a.down, "scale": a.scale})
+    measures = {"shift": [round(a.right, 3), round(a.down, 3)], "scale": a.scale}
+    return Finding("misaligned", "warning", item.files, message, [item.key], [fix, exclude(item)], measures)
+
+
+def _reversed(pairs: list[Pair], measurer: Measurer) -> list[Finding]:
+    """A pair whose input looks like the other targets, and whose target like the other inputs."""
+    inputs, targets = (measurer.facts([pair[side] for pair in pairs]) for side in (1, 2))  # type: ignore[misc]
+    styles = np.array([[a.style, b.style] for a, b in zip(inputs, targets, strict=True)])
+    typical = np.median(styles[:, 1] - styles[:, 0], axis=0)
+    if len(pairs) < 3 or np.linalg.norm(typical) < 0.15:
+        return []
+    along = (styles[:, 1] - styles[:, 0]) @ typical / (typical @ typical)
+    findings = [
+        Finding(
+            "swapped",
+            "warning",
+            item.files,
+            f"{input.ref} and {target.ref} seem to be the wrong way round: the input looks like the other targets.",
+            [item.key],
+            [Fix("Swap them", {"op": "swap", "keys": [item.key]})],
+        )
+        for (item, input, target), agreement in zip(pairs, along, strict=True)
+        if agreement < -0.5
+    ]
+    if median(b.richness - a.richness for a, b in zip(inputs, targets, strict=True)) < -2 * CLEARLY_RICHER:
+        message = "The inputs look more finished than the targets. If the model should go the other way, swap them."
+        findings.append(Finding("direction", "note", pairs[0][0].files, message, [pairs[0][0].key], [SWAP_ALL]))
+    return findings
+
+
+def matching_findings(pairs: list[Pair], orphans: list[Picture], measurer: Measurer) -> list[Finding]:
+    if not pairs:
+        return []
+    alignments = measurer.alignments([(input, target) for _, input, target in pairs])
+    better = _better_partners(pairs, alignments, orphans, measurer)
+    findings, typical = _wrong_partners(pairs, orphans, better), median(a.as_is for a in alignments)
+    for index, (pair, alignment) in enumerate(zip(pairs, alignments, strict=True)):
+        if index in better:
+            continue
+        if finding := _misaligned(pair, alignment):
+            findings.append(finding)
+        elif len(pairs) >= 5 and typical > SURELY_FINE and alignment.best < typical / 2:
+            item, input, target = pair
+            message = f"{input.ref} and {target.ref} share far fewer edges than the other pairs do. Are they a pair?"
+            findings.append(Finding("mismatch", "warning", item.files, message, [item.key], [exclude(item)]))
+    return findings + _reversed(pairs, measurer)

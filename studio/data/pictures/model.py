@@ -1,0 +1,140 @@
+"""Pictures, the examples made of them, and the report on a dataset."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from studio.data.pictures import buckets
+from studio.data.pictures.decode import decode
+from studio.data.pictures.derive import derive
+from studio.data.report import Finding, Report
+from studio.files import unused_path
+
+TRIGGER = "[trigger]"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A file, and what is done to it on reading. The file itself is never changed."""
+
+    name: str
+    path: Path
+    digest: str
+    size: buckets.Size
+    half: str = ""
+    derived: str = ""
+    warp: tuple[float, ...] = ()
+    """Shift right, shift down (as shares of the size) and scale about the centre."""
+
+    @property
+    def ref(self) -> str:
+        """How edits and messages name it."""
+        return (
+            self.name + (f" ({self.half} half)" if self.half else "") + (f" ({self.derived})" if self.derived else "")
+        )
+
+    @property
+    def identity(self) -> str:
+        """Equal for equal pixels, whatever the file is called."""
+        return f"{self.digest}|{self.half}|{self.derived}|{list(self.warp)}"
+
+    def _decoded(self, at_least: int | None) -> Image.Image:
+        image, _ = decode(self.path, self.name, at_least and at_least * (2 if self.half else 1))
+        width, height = image.size
+        if self.half:
+            left = 0 if self.half == "left" else width - width // 2
+            image = image.crop((left, 0, left + width // 2, height))
+        return _warped(image, *self.warp) if self.warp else image
+
+    def load(self, at_least: int | None = None) -> Image.Image:
+        image = self._decoded(at_least)
+        return derive(image, self.derived) if self.derived else image
+
+    def fitted(self, bucket: buckets.Size) -> Image.Image:
+        """As the model sees it. Edges are found after resizing, or shrinking would fade them away."""
+        image = buckets.fit(self._decoded(2 * max(bucket)), bucket)
+        return derive(image, self.derived) if self.derived else image
+
+
+def _warped(image: Image.Image, right: float, down: float, scale: float) -> Image.Image:
+    width, height = image.size
+    left, top = width * (0.5 - (0.5 + right) / scale), height * (0.5 - (0.5 + down) / scale)
+    paper = max(image.resize((32, 32), Image.Resampling.NEAREST).getcolors(1024) or [])[1]
+    matrix = (1 / scale, 0, left, 0, 1 / scale, top)
+    return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC, fillcolor=paper)
+
+
+@dataclass
+class Item:
+    key: str
+    """Stays the same through edits, which refer to it."""
+    id: str
+    """Short, unique and safe as a file name."""
+    target: Picture
+    input: Picture | None = None
+    mask: Picture | None = None
+    caption: str = ""
+    repeats: int = 1
+    held_out: bool = False
+    excluded: bool = False
+    group: str = ""
+    """Shared by duplicates, which stay on one side of the split."""
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [self.input, self.target] if self.input else [self.target]
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(picture.name for picture in self.pictures))
+
+
+def with_trigger(caption: str, trigger: str) -> str:
+    if TRIGGER in caption:
+        return " ".join(caption.replace(TRIGGER, trigger).split()).strip(", ")
+    if not trigger or f" {trigger.casefold()} " in f" {caption.casefold().replace(',', ' ').replace('.', ' ')} ":
+        return caption
+    return f"{trigger}, {caption}" if caption else trigger
+
+
+@dataclass
+class PictureReport(Report):
+    layout: str
+    items: list[Item]
+    """Excluded ones too."""
+    orphans: list[Picture]
+    paired: bool
+    trigger: str = ""
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def usable(self) -> list[Item]:
+        return [item for item in self.items if not item.excluded]
+
+    @property
+    def count(self) -> int:
+        return len(self.usable)
+
+    def items_json(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": item.id,
+                "input": item.input and item.input.name,
+                "target": item.target.name,
+                "caption": with_trigger(item.caption, self.trigger) if self.trigger else item.caption,
+                "mask": item.mask and item.mask.name,
+                "repeats": item.repeats,
+                "size": list(item.target.size),
+                "key": item.key,
+            }
+            for item in self.usable
+        ]
+
+    def dump(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for item in self.usable:
+            for role, picture in (("input", item.input), ("target", item.target), ("mask", item.mask)):
+                if picture:
+                    picture.load().save(unused_path(folder, f"{item.id}_{role}", ".png"), compress_level=1)

@@ -1,0 +1,75 @@
+"""A dataset's files by name, wherever they really lie, so that every reader sees one kind of thing."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from studio.data import limits
+from studio.data.report import Edit
+from studio.errors import InputError
+from studio.progress import Progress
+
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_latent_cache", "_t_e_cache"}
+
+# Files from the Input and Target drop zones go under these folders, which overrule any other clue.
+ZONES = {"input": "_input", "target": "_target"}
+
+
+@dataclass
+class Source:
+    name: str
+    files: dict[str, Path]
+    """Relative names, with forward slashes, to the files on disk."""
+    edits: list[Edit] = field(default_factory=list)
+    table: str | None = None
+    """Set when the user named one table: only its rows count."""
+    cache: Path | None = None
+    read_only: bool = False
+    """Nothing may be added to the cache."""
+
+
+def is_clutter(name: str) -> bool:
+    """What operating systems and other trainers leave among a user's files."""
+    parts = name.lower().split("/")
+    return parts[-1].endswith(".npz") or any(part.startswith(".") or part in _CLUTTER for part in parts)
+
+
+def check_totals(what: str, files: int, size: int) -> None:
+    if files > limits.MAX_FILES:
+        raise InputError(
+            f"{what} holds more than {limits.MAX_FILES:,} files, the limit. Split it or choose a sub-folder."
+        )
+    if size > limits.MAX_BYTES:
+        raise InputError(f"{what} holds more than {limits.MAX_BYTES // 10**9} GB, the limit. Split it.")
+
+
+def check_depth(what: str, name: str) -> None:
+    if name.count("/") > limits.MAX_FOLDER_DEPTH:
+        raise InputError(f"{what} nests folders more than {limits.MAX_FOLDER_DEPTH} deep, the limit: {name[:120]}")
+
+
+def _walk(folder: Path, prefix: str, above: tuple[str, ...], skip: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    real = os.path.realpath(folder)
+    if real in above or (above and real == skip):  # a link that loops, or the studio's own workspace
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            check_depth(above[0] if above else real, prefix + entry.name + "/")
+            yield from _walk(Path(entry.path), prefix + entry.name + "/", (*above, real), skip)
+        elif entry.is_file():
+            yield prefix + entry.name, entry
+
+
+def scan_folder(folder: Path, progress: Progress, skip: Path | None = None) -> dict[str, Path]:
+    files, size = {}, 0
+    try:
+        for name, entry in _walk(folder, "", (), str(skip)):
+            files[name], size = Path(entry.path), size + entry.stat().st_size
+            check_totals(str(folder), len(files), size)
+            progress.update("Listing files", len(files))
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+    return files
