@@ -1,0 +1,1 @@
+"""Pretrains the starter base: `python -m tools.starter --help`."""
