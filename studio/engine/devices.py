@@ -1,0 +1,94 @@
+"""Chooses the device and the precision, and proves that the device works."""
+
+import gc
+import shutil
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+
+from studio.errors import InputError
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """Holds no tensors, so any thread may keep it."""
+
+    kind: str
+    name: str
+    total_bytes: int
+    free_bytes: int
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """For frozen weights and activations. Trainable weights stay in fp32."""
+        return DTYPES[self.precision]
+
+    @property
+    def label(self) -> str:
+        return f"{describe(self.kind).name}, {self.precision}"
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.kind, self.dtype if self.precision != "fp32" else None, self.precision != "fp32")
+
+
+def choose_device(kind: str = "auto", precision: str = "auto") -> Device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if kind == "auto":
+        kind = next(name for name, present in available.items() if present)
+    if not available[kind]:
+        raise InputError(f"The setting 'device' is {kind}, but PyTorch finds no such device. Run 'doctor' to see why.")
+    native_bf16 = kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "auto":
+        precision = "fp32" if kind != "cuda" else "bf16" if native_bf16 else "fp16"
+    if precision == "fp16" and kind == "cpu":
+        raise InputError("The setting 'precision' is fp16, which needs a GPU. Use auto, fp32 or bf16 on the CPU.")
+    if precision == "bf16" and kind == "cuda" and not native_bf16:
+        raise InputError("The setting 'precision' is bf16, which this card does not have. Use auto or fp16.")
+    return Device(kind, precision)
+
+
+def describe(kind: str) -> DeviceInfo:
+    if kind == "cuda":
+        free, total = torch.cuda.mem_get_info()
+        return DeviceInfo(kind, torch.cuda.get_device_name(), total, free)
+    memory = psutil.virtual_memory()
+    if kind == "mps":
+        return DeviceInfo(kind, "Apple GPU", memory.total, memory.available)
+    unused_card = shutil.which("nvidia-smi") and not torch.cuda.is_available()
+    warning = (
+        "This computer has an NVIDIA driver, but PyTorch cannot use the card, so training runs on the CPU. "
+        "Update the driver and start the launcher again."
+    )
+    name = f"CPU, {torch.get_num_threads()} threads"
+    return DeviceInfo(kind, name, memory.total, memory.available, warning if unused_card else "")
+
+
+def self_test(device: Device) -> None:
+    """`is_available()` can be true with kernels that do not fit the card; only using them tells."""
+    ones = torch.ones(1, 8, 8, 8, device=device.kind, requires_grad=True)
+    with device.autocast():
+        features = torch.nn.functional.conv2d(ones, torch.ones(8, 8, 1, 1, device=device.kind))
+        attended = torch.nn.functional.scaled_dot_product_attention(features, features, features)
+    attended.float().sum().backward()
+    if not (abs(attended.float().mean().item() - 8) < 0.1 and ones.grad is not None and ones.grad.isfinite().all()):
+        raise RuntimeError("a convolution and attention gave a wrong result")
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        torch.mps.empty_cache()

@@ -1,0 +1,1 @@
+"""The run folder, which is the truth about a run. Nothing here imports torch."""

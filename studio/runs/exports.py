@@ -1,0 +1,44 @@
+"""The exports that a run holds. Each has a folder, which appears only once the export is verified."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from studio.files import read_json, write_json
+from studio.runs.folder import Run
+
+RECORD = "export.json"
+
+
+@dataclass(frozen=True)
+class Export:
+    format: str
+    step: int
+    precision: str
+    folder: Path
+    main: str
+    """The file or folder to load, within `folder`; the rest are its companions."""
+    checks: list[str]
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.main
+
+    def write_record(self, folder: Path) -> None:
+        write_json(folder / RECORD, {key: value for key, value in vars(self).items() if key != "folder"})
+
+
+def export_folder(run: Run, format: str, step: int, precision: str) -> Path:
+    return run.exports / f"{format}-{step:06d}-{precision}"
+
+
+def list_exports(run: Run) -> list[Export]:
+    """Latest step first."""
+    found = []
+    for path in sorted(run.exports.glob(f"[!.]*/{RECORD}")):
+        try:
+            export = Export(folder=path.parent, **read_json(path))
+        except (OSError, ValueError, TypeError):
+            continue
+        if export.path.exists():
+            found.append(export)
+    return sorted(found, key=lambda export: -export.step)

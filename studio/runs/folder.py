@@ -1,0 +1,160 @@
+"""One run on disk. docs/workspace.md describes the layout."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict
+
+from studio.errors import InputError
+from studio.files import read_json, read_record, write_json
+from studio.runs.metrics import MetricsLog
+
+FORMAT = 1
+
+Status = Literal["queued", "running", "stopped", "interrupted", "failed", "finished"]
+
+
+class RunRecord(BaseModel):
+    """What was asked for."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format: int = FORMAT
+    recipe: str
+    preset: str
+    dataset: str
+    created: float
+    settings: dict[str, Any]
+
+
+class RunState(BaseModel):
+    """How far it has come."""
+
+    model_config = ConfigDict(extra="allow")
+
+    status: Status = "interrupted"
+    step: int = 0
+    steps: int = 0
+    examples: int = 0
+    phase: str = ""
+    phase_done: int = 0
+    phase_total: int = 0
+    seconds: float = 0.0
+    seconds_left: float | None = None
+    skipped: int = 0
+    device: str = ""
+    queued_at: float = 0.0
+    error: str = ""
+    notes: list[str] = []
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+def _step_folders(parent: Path) -> dict[int, Path]:
+    return {int(path.name[5:]): path for path in sorted(parent.glob("step-*")) if path.name[5:].isdecimal()}
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self.metrics = MetricsLog(folder / "metrics.jsonl")
+        self.data = folder / "data"
+        self.previews = folder / "previews"
+        self.exports = folder / "exports"
+        self.log = folder / "log.txt"
+        self._stop_request = folder / "stop"
+
+    def record(self) -> RunRecord:
+        try:
+            return RunRecord.model_validate(read_record(self.folder / "run.json", FORMAT))
+        except ValueError as error:
+            raise InputError(f"{self.name}/run.json is damaged.") from error
+
+    def readable(self) -> bool:
+        try:
+            return bool(self.record())
+        except InputError:
+            return False
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self.folder / "run.json", record.model_dump())
+
+    def stored_state(self) -> RunState:
+        try:
+            return RunState.model_validate(read_json(self.folder / "state.json"))
+        except (OSError, ValueError):
+            # Resuming needs only the record and a checkpoint.
+            return RunState(step=max(self.checkpoints(), default=0))
+
+    def state(self) -> RunState:
+        """The stored state, except that a run which no process holds cannot be running."""
+        state = self.stored_state()
+        if state.status == "running" and not self.is_claimed():
+            state = self.stored_state()  # it may have ended since the first look
+            if state.status == "running":
+                state.status, state.phase, state.seconds_left = "interrupted", "", None
+        return state
+
+    def update(self, *, durable: bool = True, **changes: Any) -> None:
+        write_json(self.folder / "state.json", self.stored_state().model_dump() | changes, durable=durable)
+
+    @contextmanager
+    def claim(self, wait: float = 1.0) -> Iterator[None]:
+        """Holds the run for this process. The system frees the lock when a process dies."""
+        lock = FileLock(self.folder / "run.lock")
+        try:
+            lock.acquire(timeout=wait, poll_interval=0.005)
+        except Timeout:
+            raise InputError(f"The run {self.name} is in use. Stop it first, or wait for it to finish.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_claimed(self) -> bool:
+        try:
+            # Long enough to outlast another reader who is making this same check.
+            with self.claim(wait=0.015):
+                return False
+        except InputError:
+            return True
+
+    def request_stop(self) -> None:
+        """A file, so that any process can stop a run that another is training."""
+        self._stop_request.touch()
+
+    def stop_requested(self) -> bool:
+        return self._stop_request.exists()
+
+    def clear_stop(self) -> None:
+        self._stop_request.unlink(missing_ok=True)
+
+    def checkpoints(self) -> dict[int, Path]:
+        return _step_folders(self.folder / "checkpoints")
+
+    def checkpoint_folder(self, step: int) -> Path:
+        return self.folder / "checkpoints" / f"step-{step:06d}"
+
+    def preview_folders(self) -> dict[int, Path]:
+        return _step_folders(self.previews)
+
+    def preview_folder(self, step: int) -> Path:
+        return self.previews / f"step-{step:06d}"
+
+    def write_log(self, text: str) -> None:
+        with self.log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}\n")
+
+    def log_tail(self, size: int = 8000) -> str:
+        if not self.log.exists():
+            return ""
+        with self.log.open("rb") as file:
+            file.seek(max(0, self.log.stat().st_size - size))
+            return file.read().decode("utf-8", errors="replace")

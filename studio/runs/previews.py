@@ -1,0 +1,74 @@
+"""Preview pictures in the run folder. "Before" is simply the preview at step 0."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from studio.files import read_json, staged, write_json
+from studio.runs.folder import Run
+
+RECORD = "preview.json"
+
+
+@dataclass(frozen=True)
+class Shown:
+    id: str
+    caption: str
+    output: Image.Image
+    input: Image.Image | None = None
+    target: Image.Image | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+
+
+def write_previews(run: Run, folder: Path, shown: Sequence[Shown], held_out: bool, sampling: Mapping[str, Any]) -> None:
+    examples = []
+    for index, one in enumerate(shown):
+        one.output.save(folder / f"{index}_after.png")
+        examples.append({"id": one.id, "caption": one.caption, "scores": one.scores})
+        for role, image in (("input", one.input), ("target", one.target)):
+            if image and not (path := run.previews / "examples" / f"{index}_{role}.png").exists():
+                with staged(path, durable=False) as stage:
+                    image.save(stage)
+    write_json(folder / RECORD, {"held_out": held_out, "sampling": sampling, "examples": examples}, durable=False)
+
+
+def read_previews(run: Run, step: int) -> dict[str, Any] | None:
+    try:
+        return dict(read_json(run.preview_folder(step) / RECORD))
+    except (OSError, ValueError):
+        return None
+
+
+def preview_files(run: Run, step: int, index: int) -> dict[str, Path]:
+    """Those of input, before, after and target that exist, in that order."""
+    paths = {
+        "input": run.previews / "examples" / f"{index}_input.png",
+        "before": run.preview_folder(0) / f"{index}_after.png",
+        "after": run.preview_folder(step) / f"{index}_after.png",
+        "target": run.previews / "examples" / f"{index}_target.png",
+    }
+    return {role: path for role, path in paths.items() if path.is_file()}
+
+
+def contact_sheet(run: Run, step: int, cell: int = 256, most: int = 4) -> Image.Image | None:
+    """From the last previews at or before the step."""
+    step = max((drawn for drawn in run.preview_folders() if drawn <= step), default=0)
+    rows = [files for index in range(most) if "after" in (files := preview_files(run, step, index))]
+    if not rows:
+        return None
+    gap, top = 6, 30
+    sheet = Image.new("RGB", (len(rows[0]) * (cell + gap) + gap, top + len(rows) * (cell + gap)), "white")
+    for row, files in enumerate(rows):
+        for column, (role, path) in enumerate(files.items()):
+            with Image.open(path) as image:
+                sheet.paste(
+                    ImageOps.pad(image, (cell, cell), color="white"),
+                    (gap + column * (cell + gap), top + row * (cell + gap)),
+                )
+            if not row:
+                label = f"after {step:,} steps" if role == "after" else role
+                ImageDraw.Draw(sheet).text((gap + column * (cell + gap), 6), label, "black", ImageFont.load_default(16))
+    return sheet
