@@ -1,0 +1,16 @@
+# The classic style or subject LoRA, on FLUX.2 klein.
+recipe: images
+title: FLUX.2 klein
+description: A style or a subject, with better grasp of long prompts than SDXL. Needs a GPU with about 12 GB.
+base: black-forest-labs/FLUX.2-klein-base-4B
+resolution: 1024
+steps: 1500
+batch_size: 1
+lr: 0.0001
+warmup_steps: 50
+rank: 16
+layers: [attention, feedforward]
+gradient_checkpointing: true
+noise_shift: 3 # the sampler, too, spends most of its steps at high noise
+preview_count: 2
+guidance: 4

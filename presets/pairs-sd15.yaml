@@ -1,0 +1,13 @@
+# As pairs-sdxl, on the smaller and older base.
+recipe: pairs
+title: SD1.5, input as extra channels
+description: Quicker and smaller than SDXL, at 512 px. Needs a GPU with about 6 GB.
+base: stable-diffusion-v1-5/stable-diffusion-v1-5
+resolution: 512
+steps: 3000
+batch_size: 2
+lr: 0.0001
+warmup_steps: 100
+rank: 8
+guidance: 3
+image_guidance: 1.5

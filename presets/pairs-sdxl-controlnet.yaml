@@ -1,0 +1,18 @@
+# A frozen, pretrained ControlNet reads the input while an ordinary LoRA learns the look.
+recipe: pairs
+title: SDXL with a ControlNet
+description: Learns the look from few pairs, and its file works on an untouched base. Needs a GPU with about 12 GB.
+base: stabilityai/stable-diffusion-xl-base-1.0
+controlnet: diffusers/controlnet-canny-sdxl-1.0
+control_preparation: canny # for clean line drawings, invert keeps each stroke a single line
+control_strength: 0.7
+resolution: 1024
+steps: 1500
+batch_size: 1
+lr: 0.0001
+warmup_steps: 50
+rank: 8
+layers: [attention, projections, feedforward]
+gradient_checkpointing: true
+min_snr_gamma: 5
+guidance: 5

@@ -1,0 +1,15 @@
+# The input's latents are concatenated to the noisy target's. The LoRA loads on a widened base.
+recipe: pairs
+title: SDXL, input as extra channels
+description: Follows the input most closely and takes any kind of input. Needs a GPU with about 10 GB.
+base: stabilityai/stable-diffusion-xl-base-1.0
+resolution: 1024
+steps: 3000
+batch_size: 1
+lr: 0.0001
+warmup_steps: 100
+rank: 8
+gradient_checkpointing: true # turn off with 16 GB or more
+noise_shift: 2 # the input matters most at high noise
+guidance: 3
+image_guidance: 1.5

@@ -1,0 +1,1 @@
+"""Model families, LoRA, export formats and the starter base."""

@@ -1,0 +1,78 @@
+"""The model families, and what is known of each without importing torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str
+    title: str
+    implementation: str
+    """The class, as module:name under studio.models.families."""
+    pipeline_prefix: str
+    repository: str
+    """The published base. A single file takes its configuration and tokenizers from here."""
+    marker: str
+    """A tensor that only this family's single files have."""
+    denoiser: str
+    in_single_file: tuple[str, ...]
+    parameters: int
+    """The published denoiser's."""
+    download_bytes: int
+    activation_bytes: tuple[int, int]
+    """For a megapixel in 16 bits, without and with gradient checkpointing. Estimates, for the plan."""
+    reads_input_by: str
+    """Its own route for pairs: "concat" or "reference"."""
+    takes_controlnet: bool
+
+
+GB = 10**9
+
+# Searched in order, so a pipeline prefix comes before any shorter one that it starts with.
+FAMILIES = (
+    Traits(
+        name="sdxl",
+        title="SDXL",
+        implementation="sdxl:Sdxl",
+        pipeline_prefix="StableDiffusionXL",
+        repository="stabilityai/stable-diffusion-xl-base-1.0",
+        marker="conditioner.embedders.1.model.positional_embedding",
+        denoiser="unet",
+        in_single_file=("unet", "vae", "text_encoder", "text_encoder_2"),
+        parameters=2_567_463_684,
+        download_bytes=int(7.1 * GB),
+        activation_bytes=(8 * GB, int(1.5 * GB)),
+        reads_input_by="concat",
+        takes_controlnet=True,
+    ),
+    Traits(
+        name="sd15",
+        title="SD1.5",
+        implementation="sd15:Sd15",
+        pipeline_prefix="StableDiffusion",
+        repository="stable-diffusion-v1-5/stable-diffusion-v1-5",
+        marker="cond_stage_model.transformer.text_model.embeddings.position_embedding.weight",
+        denoiser="unet",
+        in_single_file=("unet", "vae", "text_encoder"),
+        parameters=859_520_964,
+        download_bytes=int(2.3 * GB),
+        activation_bytes=(6 * GB, int(1.5 * GB)),
+        reads_input_by="concat",
+        takes_controlnet=True,
+    ),
+    Traits(
+        name="klein",
+        title="FLUX.2 klein",
+        implementation="klein:Klein",
+        pipeline_prefix="Flux2Klein",
+        repository="black-forest-labs/FLUX.2-klein-base-4B",
+        marker="double_stream_modulation_img.lin.weight",
+        denoiser="transformer",
+        in_single_file=("transformer",),
+        parameters=3_875_544_576,
+        download_bytes=16 * GB,
+        activation_bytes=(22 * GB, 2 * GB),
+        reads_input_by="reference",
+        takes_controlnet=False,
+    ),
+)

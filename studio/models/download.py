@@ -1,0 +1,128 @@
+"""Fetches from the Hugging Face Hub only the files that training needs, with progress and Stop."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import constants
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, LocalEntryNotFoundError, RepositoryNotFoundError
+from tqdm import tqdm
+
+from studio.errors import InputError, StudioError, causes, is_disk_full
+from studio.files import free_bytes, readable_size
+from studio.models.bases import INDEX, choose_weights, has_weights, part_names, read_config, weight_files
+from studio.progress import Progress
+
+_SMALL = (".json", ".txt", ".jinja", ".model")
+
+Wants = Callable[[str], bool]
+"""Whether a part's weights are needed, or only its configuration."""
+
+
+def _parts(folder: Path, index: str) -> list[str]:
+    return part_names(read_config(folder / INDEX)) if index == INDEX else [""]
+
+
+def cached(repository: str, index: str = INDEX, wants: Wants = has_weights) -> Path | None:
+    """The folder, if everything is already here. This is what lets later runs work offline."""
+    found = hub.try_to_load_from_cache(repository, index)
+    if not isinstance(found, str):
+        return None
+    folder = Path(found).parent
+    try:
+        for part in _parts(folder, index):
+            if not any((folder / part).glob("*config.json")):
+                return None
+            if wants(part):
+                weight_files(folder / part)
+    except InputError:
+        return None
+    return folder
+
+
+def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wants) -> list[str]:
+    small, weights = [], []
+    for part in parts:
+        prefix = f"{part}/" if part else ""
+        names = [name.removeprefix(prefix) for name in sizes if name.rpartition("/")[0] == part]
+        # A part's config comes last: `cached` takes it to mean that the files beside it are there.
+        small += [
+            prefix + name for name in sorted(names, key=lambda n: n.endswith("config.json")) if name.endswith(_SMALL)
+        ]
+        if wants(part):
+            if not (chosen := choose_weights(part, names)):
+                raise InputError(f"{repository} has no .safetensors weights in {prefix or 'its top folder'}.")
+            weights += [prefix + name for name in chosen]
+    return small + weights
+
+
+def _download(repository: str, index: str, wants: Wants, progress: Progress) -> Path:
+    progress.update(f"Contacting the hub for {repository}")
+    info = hub.model_info(repository, files_metadata=True, timeout=20)
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
+    if index not in sizes:
+        raise InputError(
+            f"{repository} is not in diffusers' format: it has no {index}. Download its .safetensors file and name that."
+        )
+    folder = Path(hub.hf_hub_download(repository, index)).parent
+    names = _needed(repository, _parts(folder, index), sizes, wants)
+    missing = [name for name in names if not (folder / name).is_file() or (folder / name).stat().st_size < sizes[name]]
+    total, done = sum(sizes[name] for name in missing), 0
+    if total > (free := free_bytes(folder)):
+        raise StudioError(f"{repository} needs {readable_size(total)} of disk and only {readable_size(free)} is free.")
+    phase = f"Downloading {repository} ({readable_size(total)})"
+
+    class Reporting(tqdm):  # type: ignore[type-arg]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(disable=True)
+            self.received = options.get("initial", 0)
+
+        def update(self, n: float | None = 1) -> None:
+            self.received += n or 0
+            progress.update(phase, int(done + self.received), total)
+
+    for name in missing:
+        progress.update(phase, done, total)
+        hub.hf_hub_download(repository, name, tqdm_class=Reporting, force_download=(folder / name).is_file())
+        done += sizes[name]
+    return folder
+
+
+def _explain(repository: str, error: Exception) -> str | None:
+    chain = causes(error)
+    if any(isinstance(cause, GatedRepoError) for cause in chain):
+        return (
+            f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, then sign in with "
+            "'hf auth login' or set HF_TOKEN, and resume."
+        )
+    if any(isinstance(cause, RepositoryNotFoundError) for cause in chain):
+        return f"The hub has no model {repository}. Check the spelling; for a private one, set HF_TOKEN."
+    if is_disk_full(error):
+        return f"The disk filled up while {repository} was downloading. Free some space and resume."
+    if "Consistency check failed" in str(error):
+        return f"A file of {repository} arrived truncated. Resume to download it again."
+    if answered := next((cause for cause in chain if isinstance(cause, HfHubHTTPError)), None):
+        return f"The hub would not serve {repository} (HTTP {answered.response.status_code}). Try again later."
+    if any(isinstance(c, LocalEntryNotFoundError | ConnectionError) or "httpx" in type(c).__module__ for c in chain):
+        return f"{repository} is not on this computer and the hub cannot be reached. Check the network, then resume."
+    return None
+
+
+def fetch(repository: str, progress: Progress, index: str = INDEX, wants: Wants = has_weights) -> Path:
+    """`index` is model_index.json for a pipeline and config.json for a single model."""
+    if folder := cached(repository, index, wants):
+        return folder
+    # Xet transfers run in native threads that Stop cannot reach.
+    xet_was_off, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
+    try:
+        return _download(repository, index, wants, progress)
+    except StudioError:
+        raise
+    except Exception as error:
+        if message := _explain(repository, error):
+            # Not chained: the traceback goes to the run's log, and a request's details can hold the token.
+            raise StudioError(message) from None
+        raise
+    finally:
+        constants.HF_HUB_DISABLE_XET = xet_was_off

@@ -1,0 +1,42 @@
+"""Builds a ComfyUI workflow in its API format, which the editor opens by drag and drop."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Link = tuple[str, int]
+
+EXAMPLE_INPUT = "example_input.png"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+
+    def __getitem__(self, output: int) -> Link:
+        return self.id, output
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: dict[str, dict[str, Any]] = {}
+
+    def add(self, kind: str, /, **inputs: Any) -> Node:
+        node = Node(str(len(self.nodes) + 1))
+        self.nodes[node.id] = {"class_type": kind, "inputs": inputs}
+        return node
+
+    def picture(self, size: tuple[int, int]) -> Link:
+        image = self.add("LoadImage", image=EXAMPLE_INPUT)[0]
+        return self.add(
+            "ImageScale", image=image, upscale_method="lanczos", width=size[0], height=size[1], crop="center"
+        )[0]
+
+    def sample_and_save(self, guider: Link, sigmas: Link, latents: Link, vae: Link, seed: int) -> None:
+        noise, sampler = (
+            self.add("RandomNoise", noise_seed=seed)[0],
+            self.add("KSamplerSelect", sampler_name="euler")[0],
+        )
+        sampled = self.add(
+            "SamplerCustomAdvanced", noise=noise, guider=guider, sampler=sampler, sigmas=sigmas, latent_image=latents
+        )
+        self.add("SaveImage", images=self.add("VAEDecode", samples=sampled[0], vae=vae)[0], filename_prefix="diptych")

@@ -1,0 +1,217 @@
+"""The one interface behind which a family of image models lives."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from studio.models.exports.comfy import Graph
+from studio.models.lora import Update
+from studio.models.parts import Parts
+
+Tensors = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Route:
+    """How the input picture reaches the model, if there is one."""
+
+    reads_input: bool = False
+    controlnet: str = ""
+    preparation: str = "none"
+    strength: float = 1.0
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    text: Tensors
+    input: torch.Tensor | None
+    geometry: torch.Tensor
+    """Original height and width, crop top and left, and final height and width."""
+
+
+@dataclass(frozen=True)
+class Noised:
+    latents: torch.Tensor
+    timesteps: torch.Tensor
+    target: torch.Tensor
+    snr: torch.Tensor
+    clean_weight: torch.Tensor
+    """How much the plain loss weighs an error in the clean picture; min-SNR caps this."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    steps: int
+    guidance: float
+    image_guidance: float = 1.0
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    size: tuple[int, int]
+    seed: int
+    input: Image.Image | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One picture to make from an export, for its snippet and its workflow."""
+
+    format: str
+    file: str
+    request: Request
+    sampling: Sampling
+
+
+@dataclass
+class Snippet:
+    """The family's share of an export's Python example."""
+
+    options: dict[str, str] = field(default_factory=dict)
+    before_loading: list[str] = field(default_factory=list)
+    after_loading: list[str] = field(default_factory=list)
+    call: dict[str, str] = field(default_factory=dict)
+
+
+def to_pixels(image: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)[None].float() / 127.5 - 1
+
+
+def _in_fp32(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(values: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+        with torch.autocast(values.device.type, enabled=False):
+            return method(values.float(), *arguments, **options)
+
+    return call
+
+
+class Family(ABC):
+    layer_patterns: ClassVar[Mapping[str, str]]
+    """For each choice of the `layers` setting, the modules that it means."""
+    lora_metadata: ClassVar[Mapping[str, str]]
+
+    def __init__(self, parts: Parts, route: Route, device: str, dtype: torch.dtype) -> None:
+        self.parts, self.route, self.device, self.dtype = parts, route, device, dtype
+        self.traits = parts.traits
+        self.text_parts = [name for name in parts.names if name.startswith(("text_encoder", "tokenizer"))]
+        self.concatenates = route.reads_input and not route.controlnet and self.traits.reads_input_by == "concat"
+        self._denoiser: Any = None
+        self._vae: Any = None
+
+    @property
+    def denoiser(self) -> Any:
+        if self._denoiser is None:
+            self._denoiser = self.load_denoiser(self.dtype).to(self.device)
+        return self._denoiser
+
+    def load_denoiser(self, dtype: torch.dtype) -> Any:
+        """A fresh one on the CPU, shaped for the route."""
+        return self.parts.load(self.traits.denoiser, dtype)
+
+    def replace_denoiser(self, denoiser: Any) -> None:
+        self._denoiser = denoiser
+
+    @contextmanager
+    def vae(self) -> Iterator[Any]:
+        """On the device only while it is needed, and always in fp32: SDXL's overflows in fp16."""
+        if self._vae is None:
+            self._vae = self.parts.load("vae")
+            self._vae.encode, self._vae.decode = _in_fp32(self._vae.encode), _in_fp32(self._vae.decode)
+        try:
+            yield self._vae.to(self.device)
+        finally:
+            self._vae.to("cpu")
+
+    def encode_texts(self, prompts: Sequence[str | None]) -> Iterator[Tensors]:
+        """Keyed by the pipeline's argument names; None is "no prompt". The encoders are freed afterwards."""
+        loaded = {name: self.parts.load(name, self.dtype) for name in self.text_parts}
+        encode = self.text_encoder(
+            {k: v.to(self.device) if isinstance(v, torch.nn.Module) else v for k, v in loaded.items()}
+        )
+        for prompt in prompts:
+            with torch.no_grad(), torch.autocast(self.device, enabled=False):
+                encoded = encode(prompt)
+            yield {name: value[0].cpu() for name, value in encoded.items()}
+
+    def generate(
+        self, requests: Sequence[Request], texts: Mapping[str | None, Tensors], sampling: Sampling
+    ) -> list[Image.Image]:
+        """Through the stock pipeline, so that a preview is what the user's own tools will make.
+
+        The requests share a size.
+        """
+        arguments: dict[str, Any] = {}
+        for prefix, prompts in (("", [r.prompt for r in requests]), ("negative_", [None] * len(requests))):
+            for name in texts[None]:
+                arguments[prefix + name] = torch.stack([texts[p][name] for p in prompts]).to(self.device, self.dtype)
+        arguments["generator"] = [torch.Generator().manual_seed(request.seed) for request in requests]
+        arguments["width"], arguments["height"] = requests[0].size
+        arguments |= {"num_inference_steps": sampling.steps, "guidance_scale": sampling.guidance}
+        stop = self.denoiser.register_forward_pre_hook(lambda *_: self.parts.progress.check())
+        with stop, self.vae() as vae:
+            vae.enable_slicing()
+            return self.sample(self.pipeline(vae), [r.input for r in requests if r.input], sampling, arguments)
+
+    @property
+    @abstractmethod
+    def pipeline_name(self) -> str:
+        """The diffusers class that runs this route."""
+
+    @abstractmethod
+    def pipeline(self, vae: Any = None) -> Any:
+        """The route's stock pipeline round the denoiser, without text encoders."""
+
+    @abstractmethod
+    def sample(
+        self, pipeline: Any, inputs: list[Image.Image], sampling: Sampling, arguments: dict[str, Any]
+    ) -> list[Image.Image]: ...
+
+    @abstractmethod
+    def text_encoder(self, parts: dict[str, Any]) -> Callable[[str | None], Tensors]: ...
+
+    @abstractmethod
+    def encode_target(self, vae: Any, image: Image.Image) -> torch.Tensor: ...
+
+    @abstractmethod
+    def encode_input(self, vae: Any, image: Image.Image) -> torch.Tensor: ...
+
+    @abstractmethod
+    def scheduler(self) -> Any:
+        """The sampler of previews, and of exported whole models."""
+
+    @abstractmethod
+    def add_noise(self, clean: torch.Tensor, noise: torch.Tensor, levels: torch.Tensor) -> Noised:
+        """Levels run from 0, clean, to 1, pure noise."""
+
+    @abstractmethod
+    def predict(self, noised: Noised, conditioning: Conditioning) -> torch.Tensor: ...
+
+    @abstractmethod
+    def kohya_updates(self, updates: Mapping[str, Update]) -> dict[str, Update]:
+        """Renames diffusers' modules to the names in a kohya file."""
+
+    @abstractmethod
+    def single_file(self, states: Mapping[str, Tensors]) -> Tensors:
+        """The state of each part in `traits.in_single_file`, under the names of a one-file checkpoint."""
+
+    @abstractmethod
+    def snippet(self, usage: Usage) -> Snippet: ...
+
+    @abstractmethod
+    def workflow(self, usage: Usage) -> Graph: ...
+
+
+def open_family(parts: Parts, route: Route, device: str, dtype: torch.dtype) -> Family:
+    module, _, name = parts.traits.implementation.partition(":")
+    family: Family = getattr(importlib.import_module(f"studio.models.families.{module}"), name)(
+        parts, route, device, dtype
+    )
+    return family

@@ -1,0 +1,140 @@
+"""Loads a base's parts one at a time, and only when asked, so that unused ones cost no memory."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+import transformers
+
+from studio.errors import InputError
+from studio.files import digest_of
+from studio.models import bases, download
+from studio.models.header import fingerprint
+from studio.progress import Progress
+
+_LIBRARIES = {"diffusers": diffusers, "transformers": transformers}
+
+for _library in _LIBRARIES.values():
+    # What they would warn of is checked here and raised; their bars would garble the studio's own.
+    _library.logging.set_verbosity_error()
+    _library.logging.disable_progress_bar()
+
+
+def build_pipeline(pipeline: type, **parts: Any) -> Any:
+    """A stock pipeline in which every part not given is None."""
+    parameters = inspect.signature(pipeline).parameters
+    required = {name: None for name, parameter in parameters.items() if parameter.default is parameter.empty}
+    quiet = {name: False for name in ("add_watermarker", "requires_safety_checker") if name in parameters}
+    built = pipeline(**required | quiet | parts)
+    built.set_progress_bar_config(disable=True)
+    return built
+
+
+def load_weights(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
+    variant = "fp16" if ".fp16" in bases.weight_files(folder)[0].name else None
+    model, report = kind.from_pretrained(
+        folder, dtype=dtype, variant=variant, use_safetensors=True, output_loading_info=True
+    )
+    if report["missing_keys"]:
+        raise InputError(f"The weights in {folder} are incomplete: {sorted(report['missing_keys'])[0]} is missing.")
+    return model
+
+
+def config_beside(file: Path) -> Path:
+    """Where an exported checkpoint keeps its configuration and tokenizers."""
+    return file.with_suffix(".config")
+
+
+class Parts:
+    def __init__(self, base: bases.Base, config: str, progress: Progress) -> None:
+        """`config` is a diffusers folder or hub name that supplies what a single file lacks."""
+        self.base = base
+        self.progress = progress
+        self.file = base.path if base.kind == "file" else None
+        self._fingerprints: dict[Path, str] = {}
+        self.config_name = ""
+        """Set for a single file that needs more than its family's published configuration."""
+        if self.file and base.traits:
+            self.traits = base.traits
+            self.folder = self._config_folder(self.file, config)
+        else:
+            self.folder = base.path or download.fetch(base.name, progress)
+            self.traits = bases.family_of(self.folder)
+        self.index = bases.read_config(self.folder / bases.INDEX)
+        self.names = bases.part_names(self.index)
+        for name in self.names:
+            self._files(name)
+
+    def _config_folder(self, file: Path, config: str) -> Path:
+        beside = config_beside(file)
+        name = config or (str(beside) if beside.is_dir() else self.traits.repository)
+        if folder := bases.local_path(name, "base_config"):
+            self.config_name = folder.name
+            return folder
+        self.config_name = config
+        return download.fetch(
+            name, self.progress, wants=lambda part: bases.has_weights(part) and not self._in_file(part)
+        )
+
+    def _in_file(self, name: str) -> bool:
+        return self.file is not None and name in self.traits.in_single_file
+
+    def _files(self, name: str) -> list[Path]:
+        small = sorted(path for path in (self.folder / name).glob("*") if path.suffix in (".json", ".txt", ".jinja"))
+        if self.file and self._in_file(name):
+            return [*small, self.file]
+        return small + (bases.weight_files(self.folder / name) if bases.has_weights(name) else [])
+
+    def fingerprint(self, *names: str) -> str:
+        files = [file for name in names for file in self._files(name)]
+        self._fingerprints.update({file: fingerprint(file) for file in files if file not in self._fingerprints})
+        return digest_of([self._fingerprints[file] for file in files])[:24]
+
+    def config(self, name: str) -> dict[str, Any]:
+        return bases.read_config(
+            self.folder / name / ("scheduler_config.json" if name == "scheduler" else "config.json")
+        )
+
+    def load(self, name: str, dtype: torch.dtype = torch.float32) -> Any:
+        """A fresh copy, on the CPU, frozen."""
+        self.progress.update(f"Loading the base's {name.replace('_', ' ')}")
+        library, class_name = self.index[name]
+        if not (kind := getattr(_LIBRARIES.get(library), class_name, None)):
+            raise InputError(
+                f"{self.base.name} needs {library}.{class_name} for its {name}, which Diptych does not run."
+            )
+        if not bases.has_weights(name):
+            return kind.from_pretrained(self.folder / name)
+        model = (
+            self._from_file(name, kind, dtype) if self._in_file(name) else load_weights(kind, self.folder / name, dtype)
+        )
+        return model.requires_grad_(False).eval()
+
+    def _from_file(self, name: str, kind: Any, dtype: torch.dtype) -> Any:
+        options: dict[str, Any] = {"config": str(self.folder), "dtype": dtype, "local_files_only": True}
+        try:
+            if hasattr(kind, "from_single_file"):
+                if name == self.traits.denoiser and self.base.in_channels:
+                    options["in_channels"] = self.base.in_channels
+                model = kind.from_single_file(str(self.file), subfolder=name, **options)
+            else:  # only a pipeline can take a text encoder out of a single file
+                others = {
+                    other: None for other, entry in self.index.items() if isinstance(entry, list) and other != name
+                }
+                pipeline = getattr(diffusers, self.index["_class_name"])
+                model = getattr(pipeline.from_single_file(str(self.file), **others, **options), name)
+            if absent := [key for key, weight in model.named_parameters() if weight.is_meta]:
+                raise ValueError(f"{absent[0]} is missing")
+        except (
+            ValueError,
+            KeyError,
+            NotImplementedError,
+            diffusers.loaders.single_file_utils.SingleFileComponentError,
+        ) as error:
+            raise InputError(
+                f"The {name} in {self.base.name} is incomplete or is not a standard {self.traits.title} one "
+                f"({str(error).strip().splitlines()[0][:160]}). For another size, set 'base_config' to its diffusers folder."
+            ) from error
+        return model

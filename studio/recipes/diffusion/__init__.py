@@ -1,0 +1,1 @@
+"""The latent-diffusion training that the `pairs` and `images` recipes share."""

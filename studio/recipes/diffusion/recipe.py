@@ -1,0 +1,95 @@
+"""The torch-free half of both picture recipes: data, the plan's checks and the list of formats."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+from studio.data.drawing.sample import write_sample
+from studio.data.pictures.inspect import inspect_pictures
+from studio.data.pictures.model import PictureReport, with_trigger
+from studio.data.pictures.snapshot import Snapshot, write_snapshot
+from studio.data.pictures.split import split
+from studio.data.source import Source
+from studio.engine.contract import ExportFormat, Recipe, Review
+from studio.errors import InputError
+from studio.home import Workspace
+from studio.models import bases
+from studio.progress import Progress
+from studio.recipes.diffusion.review import review_data, review_models
+from studio.recipes.diffusion.settings import DiffusionSettings
+from studio.runs.folder import Run
+
+if TYPE_CHECKING:
+    from studio.engine.devices import DeviceInfo
+
+S = TypeVar("S", bound=DiffusionSettings)
+
+_WIDENED = " It needs a base with 8 input channels: make one, once, with Widen base on the Use tab or 'diptych widen'."
+
+
+class DiffusionRecipe(Recipe[S, PictureReport]):
+    paired: ClassVar[bool]
+    inspected_settings = ("resolution",)
+
+    def controlnet(self, settings: S) -> str:
+        return ""
+
+    def write_sample(self, folder: Path, progress: Progress) -> None:
+        write_sample(folder, progress, sketches=self.paired)
+
+    def inspect(self, source: Source, settings: S, progress: Progress) -> PictureReport:
+        return inspect_pictures(source, paired=self.paired, resolution=settings.resolution, progress=progress)
+
+    def split_sizes(self, report: PictureReport, settings: S) -> tuple[int, int]:
+        training, held_out = split(report.usable, settings.held_out)
+        return sum(item.repeats for item in training) * settings.repeats, len(held_out)
+
+    def review(self, report: PictureReport | None, settings: S, device: DeviceInfo | None) -> Review:
+        review = Review()
+        review_models(review, settings, self.paired, self.controlnet(settings), device)
+        if report:
+            review_data(review, report, settings)
+        return review
+
+    def freeze(self, report: PictureReport, settings: S, run: Run, workspace: Workspace, progress: Progress) -> S:
+        trigger = settings.trigger or report.trigger
+        items = [
+            replace(item, caption=with_trigger(item.caption or settings.prompt, trigger)) for item in report.usable
+        ]
+        write_snapshot(Snapshot(*split(items, settings.held_out)), run.data, workspace.originals, progress)
+        return settings.with_absolute_paths(but=bases.STARTER).model_copy(update={"trigger": trigger})
+
+    def needs_widened_base(self, settings: S) -> bool:
+        if not self.paired or self.controlnet(settings):
+            return False
+        traits = None
+        with suppress(InputError):
+            traits = bases.identify(settings.base).traits
+        return traits is None or traits.reads_input_by == "concat"
+
+    def formats(self, settings: S) -> list[ExportFormat]:
+        widened = _WIDENED * self.needs_widened_base(settings)
+        tools = "ComfyUI and diffusers" if widened else "ComfyUI, Forge and diffusers"
+        if settings.base == bases.STARTER:
+            tools, widened = (
+                "diffusers, on the starter base only",
+                widened and " The Python example widens the base for it.",
+            )
+        return [
+            ExportFormat(
+                "lora", "LoRA file", f"One small file with kohya's names, for {tools}.{widened}", automatic=True
+            ),
+            ExportFormat(
+                "peft", "PEFT folder", f"The adapter for peft's PeftModel.from_pretrained.{widened}", automatic=True
+            ),
+            ExportFormat(
+                "diffusers", "Diffusers LoRA", f"One file with diffusers' own names, for load_lora_weights.{widened}"
+            ),
+            ExportFormat("merged", "Merged folder", "The base with the LoRA built in, for diffusers' from_pretrained."),
+            ExportFormat(
+                "checkpoint", "Merged checkpoint", f"The base with the LoRA built in, as one file for {tools}."
+            ),
+        ]

@@ -1,0 +1,60 @@
+"""The settings that both picture recipes have."""
+
+from typing import Literal
+
+from studio.settings import LoraSettings, Settings, setting
+
+Layer = Literal["attention", "projections", "feedforward", "convolutions"]
+
+
+class DiffusionSettings(LoraSettings):
+    base: str = setting(
+        "stabilityai/stable-diffusion-xl-base-1.0",
+        "Base model",
+        "A hub name, a diffusers folder, a .safetensors checkpoint, or starter.",
+        basic=True,
+        path=True,
+    )
+    resolution: int = setting(
+        1024,
+        "Resolution",
+        "Pictures keep their shape and get about this many pixels squared.",
+        basic=True,
+        ge=64,
+        le=4096,
+        multiple_of=16,
+    )
+    prompt: str = setting("", "Default prompt", "The caption of examples that have none.", basic=True)
+    trigger: str = setting("", "Trigger word", "Put before each caption, or where it says [trigger].")
+    layers: tuple[Layer, ...] = setting(
+        ("attention", "projections", "feedforward", "convolutions"), "Layers", "Which layers get a LoRA.", min_length=1
+    )
+    init_lora: str = setting(
+        "", "Start from", "A LoRA file to go on training, instead of starting from nothing.", path=True
+    )
+    base_config: str = setting(
+        "", "Base configuration", "For a single file of an unusual size: its diffusers folder.", path=True
+    )
+    held_out: int | None = setting(
+        None, "Held out", "Examples never trained on, for proof. Empty: a tenth, 16 at most.", ge=0
+    )
+    repeats: int = setting(
+        1, "Repeats", "Times each example is seen in an epoch, on top of a 30_name folder's.", ge=1, le=10_000
+    )
+    flip: bool = setting(False, "Mirror", "Also train on mirrored copies. Bad for text and for lopsided light.")
+    masks: bool = setting(True, "Use masks", "Where an example has a mask, learn only from its white parts.")
+    min_snr_gamma: float = setting(0.0, "Min-SNR", "Caps the weight of nearly clean steps. 5 is usual; 0 is off.", ge=0)
+    noise_shift: float = setting(
+        1.0, "Noise shift", "Above 1, more training goes to high noise, where layout is decided.", gt=0
+    )
+    preview_count: int = setting(4, "Previews", "Held-out examples drawn at each preview.", ge=0)
+    preview_steps: int = setting(20, "Preview steps", "Sampling steps for each preview.", ge=1, le=1000)
+    guidance: float = setting(4.0, "Guidance", "How hard previews follow the prompt; 1 is off, and quickest.", ge=1)
+
+
+class TryOptions(Settings):
+    prompt: str = setting("", "Prompt", "Empty: the run's usual caption.", basic=True)
+    seed: int | None = setting(None, "Seed", "Empty: the previews' seed.", basic=True, ge=0, lt=2**32)
+    strength: float = setting(1.0, "Strength", "Of the LoRA; 0 is the base alone.", basic=True, ge=0, le=4)
+    steps: int | None = setting(None, "Steps", "Sampling steps. Empty: as in the previews.", ge=1, le=1000)
+    guidance: float | None = setting(None, "Guidance", "Empty: as in the previews.", ge=1)

@@ -1,0 +1,196 @@
+"""The training that both picture recipes share."""
+
+from abc import abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any, Generic, TypeVar
+
+import torch
+from PIL import Image
+
+from studio.data.pictures.buckets import bucket_for
+from studio.data.pictures.model import Item, with_trigger
+from studio.data.pictures.snapshot import read_snapshot
+from studio.engine.contract import Context, Draw, ExportFormat, Loss, ParameterGroup, Task
+from studio.engine.schedule import derive_seed
+from studio.models import bases, concat, lora
+from studio.models.family import Request, Route, Sampling, open_family
+from studio.models.parts import Parts
+from studio.recipes.diffusion import publish
+from studio.recipes.diffusion.batches import Batch, Example, build_batch, losses
+from studio.recipes.diffusion.encoded import Encoded
+from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
+from studio.recipes.diffusion.start import starting_updates
+from studio.text import plural
+
+S = TypeVar("S", bound=DiffusionSettings)
+
+# The same noise at the same levels every time: a random draw would swamp what training changes.
+VALIDATION_LEVELS = (0.125, 0.375, 0.625, 0.875)
+
+
+class DiffusionTask(Task, Generic[S]):
+    input_lr_scale = 1.0
+
+    def __init__(self, context: Context[S], formats: list[ExportFormat], route: Route, sampling: Sampling) -> None:
+        self.context, self.settings, self.progress = context, context.settings, context.progress
+        self.formats, self.sampling = formats, sampling
+        parts = Parts(bases.identify(self.settings.base), self.settings.base_config, self.progress)
+        self.family = open_family(parts, route, context.device.kind, context.device.dtype)
+        self.encoded = Encoded(self.family, context.workspace.cache / "encoded", self.progress)
+        snapshot = read_snapshot(context.run.data)
+        self.held_out = snapshot.held_out
+        self.training = snapshot.training
+        self.epoch = [item for item in self.training for _ in range(item.repeats * self.settings.repeats)]
+        self.shown = (self.held_out or self.training)[: self.settings.preview_count]
+
+    @abstractmethod
+    def dropped(self, chance: float) -> tuple[bool, bool]:
+        """Whether an example loses its caption and its input, for a uniform draw."""
+
+    @abstractmethod
+    def requests(self) -> list[Request]:
+        """What the previews draw."""
+
+    def example(self, item: Item, level: float = 0.5, seed: int = 0) -> Example:
+        size = bucket_for(item.target.size, self.settings.resolution)
+        return Example(item, size, level, seed, item.caption, item.input, masked=self.settings.masks)
+
+    def validation_examples(self) -> dict[str, list[Example]]:
+        """For each held-out figure, the examples that it is the mean loss of."""
+        examples = [
+            self.example(item, level, derive_seed("validation", item.target.identity, index))
+            for item in self.held_out
+            for index, level in enumerate(VALIDATION_LEVELS)
+        ]
+        return {"val_loss": examples} if examples else {}
+
+    def encode(self, examples: Sequence[Example], prompts: Sequence[str] = ()) -> None:
+        texts = self.encoded.encode_prompts([*(example.caption or "" for example in examples), *prompts])
+        pictures = self.encoded.encode_pictures(view for example in examples for view in example.views().values())
+        self.context.run.write_log(
+            f"Encoded {plural(pictures, 'picture')} and {plural(texts, 'caption')}; the rest were cached"
+        )
+
+    def prepare(self) -> Sequence[Hashable]:
+        examples = [self.example(item) for item in self.training]
+        examples += [replace(example, flipped=True) for example in examples] * self.settings.flip
+        examples += [example for group in self.validation_examples().values() for example in group]
+        self.encode(examples, [request.prompt for request in self.requests()])
+        return [self.example(item).size for item in self.epoch]
+
+    def model(self) -> torch.nn.Module:
+        denoiser: torch.nn.Module = self.family.denoiser
+        if not lora.lora_layers(denoiser):
+            settings, patterns = self.settings, self.family.layer_patterns
+            start = starting_updates(self.family, settings, self.context.run)
+            modules = lora.target_modules(denoiser, (patterns[layer] for layer in settings.layers if layer in patterns))
+            torch.manual_seed(settings.seed)
+            lora.attach(
+                denoiser,
+                {*modules, *start},
+                settings.rank,
+                settings.alpha or settings.rank,
+                settings.dropout,
+                self.family.concatenates,
+            )
+            lora.start_from(denoiser, start)
+            if settings.gradient_checkpointing:
+                self.family.denoiser.enable_gradient_checkpointing()
+        return denoiser
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        weights = {name: weight for name, weight in self.model().named_parameters() if weight.requires_grad}
+        new = {
+            name: weights.pop(name)
+            for name in list(weights)
+            if self.family.concatenates and name.startswith(concat.LAYER)
+        }
+        return [ParameterGroup(weights), *[ParameterGroup(new, self.input_lr_scale)] * bool(new)]
+
+    def batch(self, draws: Sequence[Draw]) -> Batch:
+        examples, shift = [], self.settings.noise_shift
+        for draw in draws:
+            random = Random(draw.seed)
+            level, (no_caption, no_input), flipped = (
+                random.random(),
+                self.dropped(random.random()),
+                random.random() < 0.5,
+            )
+            example = self.example(self.epoch[draw.index], shift * level / (1 + (shift - 1) * level), draw.seed)
+            caption = None if no_caption else example.caption
+            examples.append(
+                replace(example, caption=caption, hide_input=no_input, flipped=flipped and self.settings.flip)
+            )
+        return build_batch(examples, self.family, self.encoded)
+
+    def loss(self, batch: Batch) -> Loss:
+        each = losses(batch, self.family, self.settings.min_snr_gamma)
+        return Loss(each.sum(), len(each))
+
+    def _in_batches(self, things: Sequence[Any]) -> list[list[int]]:
+        """Positions of things that share a size, no more at once than training takes."""
+        alike, most = defaultdict(list), self.settings.batch_size
+        for position, thing in enumerate(things):
+            alike[thing.size].append(position)
+        return [group[start : start + most] for group in alike.values() for start in range(0, len(group), most)]
+
+    def evaluate(self) -> dict[str, float]:
+        figures = {}
+        for name, examples in self.validation_examples().items():
+            batches = self.progress.each("Scoring held-out examples", self._in_batches(examples))
+            built = (build_batch([examples[i] for i in batch], self.family, self.encoded) for batch in batches)
+            figures[name] = sum(float(losses(batch, self.family).sum()) for batch in built) / len(examples)
+        return figures
+
+    def generate(self, requests: Sequence[Request], phase: str, sampling: Sampling | None = None) -> list[Image.Image]:
+        made = {}
+        for batch in self.progress.each(phase, self._in_batches(requests)):
+            images = self.family.generate([requests[i] for i in batch], self.encoded, sampling or self.sampling)
+            made |= dict(zip(batch, images, strict=True))
+        return [made[position] for position in range(len(requests))]
+
+    def usual_prompt(self) -> str:
+        return Counter(item.caption for item in self.training).most_common(1)[0][0]
+
+    def prompt_for(self, text: str) -> str:
+        return with_trigger(text, self.settings.trigger) if text else self.usual_prompt()
+
+    def try_requests(self, requests: Sequence[Request], options: TryOptions) -> list[Image.Image]:
+        self.encoded.encode_prompts(request.prompt for request in requests)
+        steps, guidance = options.steps or self.sampling.steps, options.guidance or self.sampling.guidance
+        with self._at_strength(options.strength):
+            return self.generate(requests, "Drawing", replace(self.sampling, steps=steps, guidance=guidance))
+
+    @contextmanager
+    def _at_strength(self, strength: float) -> Iterator[None]:
+        layers = lora.lora_layers(self.family.denoiser).values()
+        for layer in layers:
+            layer.set_scale(lora.ADAPTER, strength)
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer.set_scale(lora.ADAPTER, 1.0)
+
+    def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        probe = self.example((self.held_out or self.training)[0], level=0.7)
+        self.encode([probe])
+        batch = build_batch([probe], self.family, self.encoded)
+
+        def predict() -> torch.Tensor:
+            with self.context.device.autocast():
+                return self.family.predict(batch.noised, batch.conditioning)
+
+        fallback = Request(
+            probe.item.caption, probe.size, self.settings.seed, probe.input and probe.input.fitted(probe.size)
+        )
+        chosen = next(known for known in self.formats if known.name == format)
+        job = publish.Job(
+            self.context, chosen, precision, step, self.training, next(iter(self.requests()), fallback), self.sampling
+        )
+        return publish.publish(self.family, job, predict, folder)

@@ -1,0 +1,17 @@
+"""Every recipe, by name."""
+
+from typing import Any
+
+from studio.engine.contract import Recipe
+from studio.errors import InputError
+from studio.recipes.images import Images
+from studio.recipes.pairs import Pairs
+from studio.settings import nearest
+
+RECIPES: dict[str, Recipe[Any, Any]] = {recipe.name: recipe for recipe in (Pairs(), Images())}
+
+
+def get_recipe(name: str) -> Recipe[Any, Any]:
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe '{name}'.{nearest(name, RECIPES)} Recipes: {', '.join(RECIPES)}.")
+    return RECIPES[name]
