@@ -1,0 +1,38 @@
+"""Checks the installation."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+from studio import __version__
+from studio.files import free_bytes
+from studio.home import Workspace
+
+_PACKAGES = ("torch", "diffusers", "transformers", "peft", "accelerate", "gradio")
+
+
+def examine(workspace: Workspace) -> dict[str, Any]:
+    versions, problems = {"diptych": __version__, "python": platform.python_version()}, []
+    for package in _PACKAGES:
+        try:
+            versions[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            problems.append(f"{package} is not installed. Delete the .venv folder and start the launcher again.")
+    found: dict[str, Any] = {
+        "versions": versions,
+        "workspace": str(workspace.root),
+        "free_disk_bytes": free_bytes(workspace.root),
+    }
+    try:
+        from studio.engine import devices
+
+        device = devices.choose_device()
+        info = devices.describe(device.kind)
+        found |= {"device": device.kind, "device_name": info.name, "precision": device.precision}
+        found |= {"memory_bytes": info.total_bytes, "warning": info.warning}
+        devices.self_test(device)
+    except Exception as error:  # a broken driver or build fails in many ways, and naming it is this function's job
+        problems.append(
+            f"PyTorch cannot compute on this device ({error}). Update the graphics driver and launch again."
+        )
+    return found | {"status": "failed" if problems else "ok", "errors": problems}

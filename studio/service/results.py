@@ -1,0 +1,84 @@
+"""Reads a run's outcome, and hands its exports over."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from studio.errors import InputError
+from studio.files import staged, unused_path
+from studio.recipes.registry import get_recipe
+from studio.runs.exports import RECORD, Export, list_exports
+from studio.runs.folder import Run
+
+
+def recommended_step(run: Run) -> int | None:
+    return get_recipe(run.record().recipe).criterion.recommended(run.metrics.evaluations(), run.checkpoints())
+
+
+def choose_step(run: Run, step: int | None) -> int:
+    kept = list(run.checkpoints())
+    chosen = recommended_step(run) if step is None else step
+    if chosen is None:
+        raise InputError(f"The run {run.name} has no checkpoint yet. Train or resume it first.")
+    if chosen not in kept:
+        raise InputError(
+            f"The run {run.name} has no checkpoint at step {step}. It has: {', '.join(map(str, kept)) or 'none'}."
+        )
+    return chosen
+
+
+def brief(run: Run) -> dict[str, Any]:
+    """Never raises for a damaged run, which must not hide the others."""
+    state = run.state()
+    found = {
+        "run": run.name,
+        "status": state.status,
+        "step": state.step,
+        "steps": state.steps,
+        "seconds": state.seconds,
+    }
+    found |= {"error": state.error, "folder": str(run.folder)}
+    try:
+        record = run.record()
+    except InputError as error:
+        return found | {
+            "status": "failed",
+            "error": str(error),
+            "recipe": "",
+            "preset": "",
+            "dataset": "",
+            "created": 0.0,
+        }
+    return found | record.model_dump(include={"recipe", "preset", "dataset", "created"})
+
+
+def summary(run: Run) -> dict[str, Any]:
+    """`metrics` and `exports` are those of the recommended checkpoint."""
+    scores, step, state = run.metrics.evaluations(), recommended_step(run), run.state()
+    scored = max((s for s in scores if 0 < s <= (step or 0)), default=None)
+    return brief(run) | {
+        "checkpoint": step,
+        "metrics": scores[scored] if scored else {},
+        "baseline": scores.get(0, {}),
+        "exports": {export.format: str(export.path) for export in list_exports(run) if export.step == step},
+        "skipped": state.skipped,
+        "notes": state.notes,
+    }
+
+
+def copy_export(export: Export, run: Run, out: Path) -> Path:
+    """Into `out` if that is empty, else into a new folder in it, so that nothing is ever overwritten."""
+    out = out.expanduser().absolute()
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Name a folder to export into.")
+    occupied = out.exists() and any(out.iterdir())
+    folder = unused_path(out, f"{run.name}-{export.format}") if occupied else out
+    for source in export.folder.iterdir():
+        if source.name != RECORD:
+            with staged(folder / source.name, folder=source.is_dir()) as stage:
+                _ = (
+                    shutil.copytree(source, stage, dirs_exist_ok=True)
+                    if source.is_dir()
+                    else shutil.copyfile(source, stage)
+                )
+    return folder / export.main

@@ -1,0 +1,91 @@
+"""How the command line shows progress and results to a person."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+from studio.data.report import Report
+from studio.files import readable_size
+from studio.runs.folder import RunState
+from studio.service import Plan
+from studio.text import duration
+
+
+class Bar:
+    """One line on standard error. A pipe or a log gets it seldom, so as not to fill with redraws."""
+
+    def __init__(self) -> None:
+        self._bar: tqdm[Any] | None = None
+
+    def show(self, phase: str, done: int, total: int) -> None:
+        if self._bar is None:
+            seconds = 0.1 if sys.stderr.isatty() else 5
+            layout = "{desc}: {percentage:3.0f}% |{bar:24}| {n_fmt}/{total_fmt}{postfix}"
+            self._bar = tqdm(
+                total=1, bar_format=layout, mininterval=seconds, miniters=0, delay=0.5, leave=False, file=sys.stderr
+            )
+        self._bar.set_description_str(phase, refresh=False)
+        self._bar.total, self._bar.n, self._bar.unit_scale = max(total, done, 1), done, total > 10**6
+        self._bar.update(0)
+
+    def show_run(self, state: RunState) -> None:
+        if self._bar and state.seconds_left is not None:
+            self._bar.set_postfix_str(f"{duration(state.seconds_left)} left", refresh=False)
+        counts = (
+            (state.phase_done, state.phase_total) if state.phase_total and not state.step else (state.step, state.steps)
+        )
+        self.show(state.phase or state.status.capitalize(), *counts)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.close()
+
+
+def findings_text(report: Report) -> list[str]:
+    return [f"  {finding.severity}: {finding.message}" for finding in report.findings]
+
+
+def report_text(report: Report) -> list[str]:
+    return [report.layout, *(findings_text(report) or ["Nothing is wrong with it."])]
+
+
+def plan_text(plan: Plan) -> list[str]:
+    lines = [f"{plan.preset}: {plan.status}. Nothing was trained or written.", *(f"  error: {e}" for e in plan.errors)]
+    if plan.report:
+        lines += [
+            f"Data: {plan.report.layout} {plan.examples} to train on, {plan.held_out} held out.",
+            *findings_text(plan.report),
+        ]
+    if plan.settings:
+        memory = f", about {readable_size(plan.memory_bytes)}" if plan.memory_bytes else ""
+        time = f", about {duration(plan.seconds)}" if plan.seconds else ""
+        lines += [f"{plan.steps:,} steps on {plan.device or 'no device'}{memory}{time}, into {plan.output_dir}"]
+        lines += [f"  note: {note}" for note in plan.warnings + plan.hardware_notes]
+        lines += ["Settings:", *(f"  {key}: {value}" for key, value in plan.settings.model_dump(mode="json").items())]
+    return lines
+
+
+def summary_text(summary: dict[str, Any]) -> list[str]:
+    lines = [f"{summary['run']}: {summary['status']} at step {summary['step']:,} after {duration(summary['seconds'])}."]
+    lines += [f"  {text}" for text in (summary["error"], *summary["notes"]) if text]
+    if summary["metrics"]:
+        lines.append(f"{'Held out':<24}{'before':>10}{'after':>10}")
+        before = summary["baseline"]
+        lines += [
+            f"{name:<24}{before.get(name, float('nan')):>10.4g}{value:>10.4g}"
+            for name, value in summary["metrics"].items()
+        ]
+    lines += [f"{format}: {path}" for format, path in summary["exports"].items()]
+    if summary["status"] != "finished":
+        lines.append(f"The log is in {summary['folder']}. To go on: resume {summary['run']}")
+    return lines
+
+
+def doctor_text(found: dict[str, Any]) -> list[str]:
+    lines = [", ".join(f"{name} {version}" for name, version in found["versions"].items())]
+    if "device" in found:
+        lines.append(f"Device: {found['device_name']}, {readable_size(found['memory_bytes'])}, {found['precision']}")
+    lines.append(f"Workspace: {found['workspace']}, {readable_size(found['free_disk_bytes'])} free")
+    lines += [f"WARNING: {found['warning']}"] if found.get("warning") else []
+    return lines + (found["errors"] or ["A convolution and attention ran correctly on the device."])
