@@ -1,5 +1,6 @@
 # The classic style or subject LoRA, on FLUX.2 klein.
 recipe: images
+order: 3
 title: FLUX.2 klein
 description: A style or a subject, with better grasp of long prompts than SDXL. Needs a GPU with about 12 GB.
 base: black-forest-labs/FLUX.2-klein-base-4B

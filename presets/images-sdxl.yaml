@@ -1,5 +1,6 @@
 # The classic style or subject LoRA.
 recipe: images
+order: 2
 title: SDXL
 description: A style or a subject from 15 or more pictures. Needs a GPU with about 10 GB.
 base: stabilityai/stable-diffusion-xl-base-1.0

@@ -1,5 +1,6 @@
 # A style LoRA on the miniature base that ships with Diptych: no GPU, no download.
 recipe: images
+order: 1
 title: Practice model
 description: A miniature SDXL that learns a look in about two minutes on any computer. For learning the studio, not for real work.
 base: starter

@@ -1,7 +1,8 @@
 # As pairs-sdxl, on the smaller and older base.
 recipe: pairs
-title: SD1.5, input as extra channels
-description: Quicker and smaller than SDXL, at 512 px. Needs a GPU with about 6 GB.
+order: 5
+title: SD1.5
+description: Extra channels as for SDXL, but quicker and smaller, at 512 px. Needs a GPU with about 6 GB.
 base: stable-diffusion-v1-5/stable-diffusion-v1-5
 resolution: 512
 steps: 3000

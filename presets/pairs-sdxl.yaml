@@ -1,7 +1,8 @@
 # The input's latents are concatenated to the noisy target's. The LoRA loads on a widened base.
 recipe: pairs
-title: SDXL, input as extra channels
-description: Follows the input most closely and takes any kind of input. Needs a GPU with about 10 GB.
+order: 2
+title: SDXL
+description: The input goes in as extra channels, so it can be any kind of picture. Needs a GPU with about 10 GB.
 base: stabilityai/stable-diffusion-xl-base-1.0
 resolution: 1024
 steps: 3000

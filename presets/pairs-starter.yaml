@@ -1,5 +1,6 @@
 # The whole pairs workflow on the miniature base that ships with Diptych: no GPU, no download.
 recipe: pairs
+order: 1
 title: Practice model
 description: A miniature SDXL that learns in about three minutes on any computer. For learning the studio, not for real work.
 base: starter

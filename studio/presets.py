@@ -23,6 +23,8 @@ class Preset:
     title: str
     description: str
     values: dict[str, Any]
+    order: int = 100
+    """Its place among the recipe's presets. The first is for practice and the second for real work."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -48,7 +50,8 @@ def read_preset(path: Path) -> Preset:
         raise InputError(f"{path.name} needs a line such as 'recipe: pairs', then one 'setting: value' a line.")
     values = {str(key): value for key, value in content.items()}
     recipe, title, description = (str(values.pop(key, None) or "") for key in ("recipe", "title", "description"))
-    return Preset(path.stem, recipe, title or path.stem, description.strip(), values)
+    order = values.pop("order", None)
+    return Preset(path.stem, recipe, title or path.stem, description.strip(), values, order if isinstance(order, int) else 100)
 
 
 def preset_files(workspace: Workspace) -> dict[str, Path]:

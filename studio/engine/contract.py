@@ -122,6 +122,8 @@ class Recipe(ABC, Generic[S, R]):
     criterion: ClassVar[Criterion] = Criterion()
     inspected_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that `inspect` reads. A report is reused while they and the data are unchanged."""
+    routes: ClassVar[tuple[tuple[str, str, str, str], ...]] = ()
+    """The ways to go about it: a name, what it is good for, what it needs, and where the result loads."""
     takes_pictures: ClassVar[bool] = False
     """`Task.apply` takes picture files rather than texts."""
 

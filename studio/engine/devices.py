@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from studio.errors import InputError
+from studio.text import plural
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -71,7 +72,7 @@ def describe(kind: str) -> DeviceInfo:
         "This computer has an NVIDIA driver, but PyTorch cannot use the card, so training runs on the CPU. "
         "Update the driver and start the launcher again."
     )
-    name = f"CPU, {torch.get_num_threads()} threads"
+    name = f"CPU, {plural(psutil.cpu_count() or 1, 'core')}"
     return DeviceInfo(kind, name, memory.total, memory.available, warning if unused_card else "")
 
 

@@ -67,7 +67,7 @@ def train(
     reporter = Reporter(run, lambda: should_stop() or run.stop_requested())
     status, message, details = "finished", "", ""
     try:
-        with RunStore(workspace).training_turn(reporter.progress):
+        with RunStore(workspace).training_turn(run, reporter.progress):
             _train_and_export(recipes(run.record().recipe), run, workspace, reporter)
     except Cancelled:
         status = "stopped"

@@ -59,7 +59,7 @@ def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wan
 
 def _download(repository: str, index: str, wants: Wants, progress: Progress) -> Path:
     progress.update(f"Contacting the hub for {repository}")
-    info = hub.model_info(repository, files_metadata=True, timeout=20)
+    info = hub.HfApi().model_info(repository, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     if index not in sizes:
         raise InputError(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -47,8 +47,16 @@ class RunStore:
         states = [(run.stored_state(), run) for run in self.all()]
         return [run for state, run in sorted(states, key=lambda pair: pair[0].queued_at) if state.status == "queued"]
 
+    def training(self) -> Run | None:
+        """The run that any process is training now, found without reading them all."""
+        try:
+            run = self.get((self.workspace.root / "training.txt").read_text("utf-8"))
+        except (OSError, ValueError, InputError):
+            return None
+        return run if run.state().status == "running" else None
+
     @contextmanager
-    def training_turn(self, progress: Progress) -> Iterator[None]:
+    def training_turn(self, run: Run, progress: Progress) -> Iterator[None]:
         """One training at a time across processes. The system frees the lock when a process dies."""
         self.workspace.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.workspace.root / "training.lock")
@@ -59,7 +67,11 @@ class RunStore:
             except Timeout:
                 progress.update("Waiting for another training to finish")
                 time.sleep(0.2)
+        current = self.workspace.root / "training.txt"
         try:
+            current.write_text(run.name, "utf-8")
             yield
         finally:
+            with suppress(OSError):
+                current.unlink()
             lock.release()

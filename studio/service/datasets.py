@@ -61,12 +61,12 @@ class Datasets:
         report: Report = recipe.inspect(source, settings, progress)
         return report
 
-    def _key(self, dataset: Dataset, recipe: Recipe[Any, Any], settings: RunSettings) -> tuple[Any, ...]:
+    def report_key(self, dataset: Dataset, recipe: Recipe[Any, Any], settings: RunSettings) -> tuple[Any, ...]:
         return dataset.version(), recipe.name, *(getattr(settings, key) for key in recipe.inspected_settings)
 
     def ready_report(self, dataset: Dataset, recipe: Recipe[Any, Any], settings: RunSettings) -> Report | None:
         """The report, if it takes no work."""
-        return self._reports.get(self._key(dataset, recipe, settings))
+        return self._reports.get(self.report_key(dataset, recipe, settings))
 
     def report(
         self,
@@ -77,7 +77,7 @@ class Datasets:
         read_only: bool = False,
     ) -> Report:
         with self._inspecting:
-            key = self._key(dataset, recipe, settings)
+            key = self.report_key(dataset, recipe, settings)
             if key not in self._reports:
                 self._reports[key] = self._inspect(dataset.source(), recipe, settings, progress, read_only)
             self._reports.move_to_end(key)

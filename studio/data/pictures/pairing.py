@@ -35,11 +35,15 @@ class Match:
             return f"with the same name in {first}/ (inputs) and {second}/ (targets)"
         if fold(a.stem) == fold(b.stem):
             return f"with the same name (.{a.suffix} is the input and .{b.suffix} the target)"
-        return f"by name ({_mark(a)} marks the input and {_mark(b)} the target)"
+        return f"matched by name, from {_pattern(a)} to {_pattern(b)}"
 
 
-def _mark(name: Name) -> str:
-    return f"'{name.word}'" if name.word else "no word"
+def _pattern(name: Name) -> str:
+    """The stem with a star for the part that differs from pair to pair."""
+    if not name.word or not name.base:
+        return name.word or "*"
+    stem = name.stem.lower()
+    return "*" + stem[len(name.base) :] if name.stem.startswith(name.base) else stem[: -len(name.base)] + "*"
 
 
 Reading = Callable[[Name], tuple[Role, Hashable, str]]

@@ -1,0 +1,56 @@
+"""The run that a browser is putting together: its dataset, preset and changed settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from studio.data.library import Dataset
+from studio.data.report import Report
+from studio.engine.contract import Recipe
+from studio.engine.worker import Job
+from studio.presets import Preset
+from studio.recipes.registry import get_recipe
+from studio.settings import RunSettings
+from studio.ui.page import Page, in_background
+
+
+@dataclass(frozen=True)
+class Draft:
+    dataset: Dataset | None
+    recipe: Recipe[Any, Any]
+    presets: list[Preset]
+    preset: Preset
+    values: dict[str, str]
+    settings: RunSettings
+
+
+def read_draft(page: Page) -> Draft:
+    dataset = page.dataset()
+    recipe = get_recipe(dataset.record()["recipe"] if dataset else page.state.recipe)
+    presets = sorted((p for p in page.studio.presets() if p.recipe == recipe.name), key=lambda p: p.order)
+    preset = next((p for p in presets if p.name == page.state.preset), None)
+    if not preset:
+        device = page.studio.device()
+        real_work = device and device.kind == "cuda" and dataset and not dataset.record().get("sample")
+        preset = presets[1 if real_work and len(presets) > 1 else 0]
+    values = {key: value for key, value in page.state.values.items() if key in recipe.settings.model_fields}
+    settings, _ = recipe.settings.parse_leniently(recipe.settings.merge(preset.values, values))
+    return Draft(dataset, recipe, presets, preset, values, settings)
+
+
+def inspected(page: Page, draft: Draft, dataset: Dataset) -> tuple[Report | None, Job[Report] | None]:
+    """The report, and the job that is making a newer one, if any. Inspecting never holds up a page."""
+    datasets, site = page.studio.datasets, page.site
+    if not (report := datasets.ready_report(dataset, draft.recipe, draft.settings)):
+        key = datasets.report_key(dataset, draft.recipe, draft.settings)
+        with site.lock:
+            known, job = site.inspections.get(dataset.name, (None, None))
+            if not job or known != key or (job.finished.is_set() and not job.error):
+                job = in_background(Job(lambda progress: datasets.report(dataset, draft.recipe, draft.settings, progress)))
+                site.inspections[dataset.name] = key, job
+        if not job.finished.wait(0.7) or job.error:
+            page.busy = not job.error
+            return None if job.error else site.last_reports.get(dataset.name), job
+        report = job.result()
+    site.inspections.pop(dataset.name, None)
+    site.last_reports = {dataset.name: report}
+    return report, None

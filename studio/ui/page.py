@@ -1,0 +1,169 @@
+"""One request from a browser: what it is looking at, and the means to answer."""
+
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from studio.data.library import Dataset, Upload
+from studio.data.report import Report
+from studio.engine.worker import Job
+from studio.errors import InputError
+from studio.runs.folder import Run
+from studio.service import Studio
+from studio.ui.links import Links
+
+T = TypeVar("T")
+Action = Callable[..., None]
+
+ACTIONS: dict[str, Action] = {}
+_JOBS_KEPT, _RUNS_KEPT = 64, 8
+
+
+def action(function: Action) -> Action:
+    """Lets a button call the function, as "<view>.<name>"."""
+    ACTIONS[f"{function.__module__.rpartition('.')[2]}.{function.__name__}"] = function
+    return function
+
+
+class ViewState(BaseModel):
+    """What one browser has selected. It keeps this itself, and sends it with each request."""
+
+    tab: str = ""
+    recipe: str = "pairs"
+    dataset: str | None = None
+    """None: the latest one. Empty: about to make a new one."""
+    item: str = ""
+    page: int = 0
+    findings_page: int = 0
+    showing: str = "all"
+    compare: str = "wipe"
+    preset: str = ""
+    values: dict[str, str] = {}
+    models_folder: str = ""
+    run: str = ""
+    preview: int | None = None
+    """None follows the newest."""
+    example: int = 0
+    checkpoint: int | None = None
+    options: dict[str, str] = {}
+    tried: str = ""
+    jobs: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, sent: Any) -> "ViewState":
+        try:
+            return cls.model_validate(sent)
+        except ValidationError:  # kept by another version of the studio
+            return cls()
+
+
+@dataclass
+class Site:
+    """What all browsers share. None of it is needed after a restart."""
+
+    studio: Studio
+    links: Links
+    uploads: Path
+    scratch: Path
+    jobs: OrderedDict[str, tuple[Job[Any], Callable[["Page", Any], None]]] = field(default_factory=OrderedDict)
+    inspections: dict[str, tuple[object, Job[Report]]] = field(default_factory=dict)
+    last_reports: dict[str, Report] = field(default_factory=dict)
+    runs: OrderedDict[tuple[str, float], Run] = field(default_factory=OrderedDict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def in_background(job: Job[T]) -> Job[T]:
+    """For work without a model, which need not wait for a training. It writes atomically, so may die at exit."""
+    threading.Thread(target=job.execute, daemon=True).start()
+    return job
+
+
+class Page:
+    def __init__(self, site: Site, state: ViewState) -> None:
+        self.site, self.state = site, state
+        self.studio, self.links = site.studio, site.links
+        self.messages: list[dict[str, str]] = []
+        self.download = ""
+        self.busy = False
+        """Something is changing, so the browser should ask again soon."""
+
+    def say(self, text: str, kind: str = "done") -> None:
+        self.messages.append({"text": text, "kind": kind})
+
+    def follow(self, slot: str, job: Job[T], then: Callable[["Page", T], None]) -> None:
+        """`then` runs in whichever request first finds the job done, which may be after a reload."""
+        self.state.jobs[slot] = name = uuid.uuid4().hex
+        with self.site.lock:
+            self.site.jobs[name] = job, then
+            for old in [key for key, (kept, _) in self.site.jobs.items() if kept.finished.is_set()][:-_JOBS_KEPT]:
+                del self.site.jobs[old]
+        job.finished.wait(0.5)
+
+    def job(self, slot: str) -> Job[Any] | None:
+        return self.site.jobs.get(self.state.jobs.get(slot, ""), (None,))[0]
+
+    def collect_jobs(self) -> None:
+        for slot, name in list(self.state.jobs.items()):
+            job, then = self.site.jobs.get(name, (None, None))
+            if job and not job.finished.is_set():
+                self.busy = True
+                continue
+            del self.state.jobs[slot]
+            if job and job.error:
+                self.say(job.error, "error")
+            elif job and job.cancelled:
+                self.say("Cancelled. Nothing was changed.")
+            elif job and then:
+                then(self, job.result())
+
+    def uploaded(self, files: list[list[str]]) -> list[Upload]:
+        """Only what Gradio has received: a browser could send any path."""
+        uploads = [(name, Path(path).resolve()) for name, path in files]
+        if not uploads or any(path.parent.parent != self.site.uploads or not path.is_file() for _, path in uploads):
+            raise InputError("The files did not arrive. Drop them again.")
+        return uploads
+
+    def datasets(self) -> list[Dataset]:
+        return [dataset for dataset in self.studio.datasets.library.all() if dataset.readable()]
+
+    def dataset(self) -> Dataset | None:
+        if self.state.dataset == "":
+            return None
+        known = self.datasets()
+        return next((dataset for dataset in known if dataset.name == self.state.dataset), next(iter(known), None))
+
+    def run(self) -> Run | None:
+        """The chosen run, else the one that is training, else the latest."""
+        try:
+            run = self.studio.run(self.state.run)
+        except InputError:
+            runs = [run for run in self.studio.store.all() if run.readable()]
+            if not runs:
+                return None
+            run = self.studio.store.training() or runs[0]
+        self.state.run = run.name
+        # The same object each time, because it remembers how much of the metrics it has read.
+        key = run.name, run.record().created
+        with self.site.lock:
+            run = self.site.runs.setdefault(key, run)
+            self.site.runs.move_to_end(key)
+            if len(self.site.runs) > _RUNS_KEPT:
+                self.site.runs.popitem(last=False)
+        return run
+
+    def show_run(self, name: str, tab: str) -> None:
+        self.state.run, self.state.tab, self.state.tried = name, tab, ""
+        self.state.preview, self.state.checkpoint, self.state.example = None, None, 0
+
+
+@action
+def cancel(page: Page, slot: str) -> None:
+    if job := page.job(slot):
+        job.cancel()
+        job.finished.wait(1)

@@ -1,0 +1,42 @@
+"""The loss plot's data, thinned so that a long run costs no more to draw than a short one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from studio.runs.metrics import Row
+
+POINTS = 1000
+
+Line = dict[str, list[Any]]
+
+
+def _line(steps: np.ndarray, values: np.ndarray) -> Line:
+    # A skipped step is a gap, never a zero.
+    return {"x": steps.tolist(), "y": [float(f"{value:.4g}") if np.isfinite(value) else None for value in values]}
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    """The positions of the lowest and highest value in each stretch, so that no spike is thinned away."""
+    if len(values) <= POINTS:
+        return np.arange(len(values))
+    width = -(-len(values) // (POINTS // 2))
+    stretches = np.pad(values, (0, -len(values) % width), constant_values=np.nan).reshape(-1, width)
+    starts = np.arange(len(stretches)) * width
+    lows, highs = np.nan_to_num(stretches, nan=np.inf).argmin(axis=1), np.nan_to_num(stretches, nan=-np.inf).argmax(axis=1)
+    return np.unique(np.concatenate([starts + lows, starts + highs]))
+
+
+def loss_lines(training: Sequence[Row], scores: Mapping[int, Mapping[str, float]]) -> dict[str, Line]:
+    steps = np.array([row["step"] for row in training], int)
+    losses = np.array([row.get("loss") for row in training], float)
+    smoothed = pd.Series(losses).ewm(span=max(10, len(losses) // 25), ignore_na=True).mean().to_numpy()
+    raw, even = _extremes(losses), np.unique(np.linspace(0, len(losses) - 1, min(len(losses), POINTS // 2)).astype(int))
+    held_out = {step: row["val_loss"] for step, row in scores.items() if "val_loss" in row}
+    return {
+        "raw": _line(steps[raw], losses[raw]),
+        "smoothed": _line(steps[even], smoothed[even]),
+        "validation": _line(np.array(list(held_out), int), np.array(list(held_out.values()))),
+    }

@@ -1,0 +1,33 @@
+// One persistent plot, updated in place: gr.Plot remounts at each new figure and so loses the zoom.
+
+let plotlyLoaded;
+
+async function drawPlot(box) {
+  if (box.drawn === box.dataset.plot) return;
+  plotlyLoaded ??= new Promise((resolve, reject) => {
+    document.head.append(Object.assign(document.createElement("script"), { src: PLOTLY, onload: resolve, onerror: reject }));
+  });
+  await plotlyLoaded;
+  box.drawn = box.dataset.plot;
+  const lines = JSON.parse(box.drawn);
+  const colour = (name) => getComputedStyle(box).getPropertyValue(name).trim();
+  const axis = { gridcolor: colour("--line"), zeroline: false, automargin: true };
+  const traces = [
+    { ...lines.raw, name: "Loss", mode: "lines", line: { color: colour("--faint"), width: 1 }, opacity: 0.6 },
+    { ...lines.smoothed, name: "Smoothed", mode: "lines", line: { color: colour("--text"), width: 2 } },
+    { ...lines.validation, name: "Held out", mode: "lines+markers", line: { color: colour("--accent"), width: 2.5 } },
+  ];
+  const layout = {
+    uirevision: lines.run,
+    margin: { l: 10, r: 10, t: 30, b: 10 },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    font: { color: colour("--muted"), family: "system-ui, sans-serif", size: 12 },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    hovermode: "x",
+    xaxis: { ...axis, title: { text: "Step", standoff: 4 }, autorangeoptions: { include: [0, lines.steps] } },
+    yaxis: { ...axis, rangemode: "tozero" },
+  };
+  const buttons = [["zoom2d", "pan2d", "autoScale2d"]];
+  await window.Plotly.react(box, traces, layout, { responsive: true, displaylogo: false, modeBarButtons: buttons });
+}

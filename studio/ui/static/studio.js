@@ -1,0 +1,150 @@
+// Sends what the user does to the server, and shows what comes back. Gradio supplies `server`.
+
+const STORED = "diptych-view";
+const known = {};
+let state = {};
+let turn = Promise.resolve();
+let waiting = 0;
+let timer;
+let offline;
+try {
+  state = JSON.parse(localStorage.getItem(STORED)) ?? {};
+} catch {
+  // Storage is off or holds rubbish; the server's defaults will do.
+}
+
+function toast(text, kind) {
+  const box = Object.assign(document.createElement("div"), { className: `toast ${kind}` });
+  const close = Object.assign(document.createElement("button"), { textContent: "×", ariaLabel: "Close" });
+  close.onclick = () => box.remove();
+  box.append(Object.assign(document.createElement("span"), { textContent: text }), close);
+  document.getElementById("toasts").append(box);
+  if (kind === "done") setTimeout(() => box.remove(), 6000);
+  return box;
+}
+
+function show(reply) {
+  state = reply.state;
+  try {
+    localStorage.setItem(STORED, JSON.stringify(state));
+  } catch {
+    // Only a reload's selection is lost.
+  }
+  const tab = document.querySelector(`#tabs [role=tab][data-tab-id="${state.tab}"]`);
+  // With more requests waiting, the user may already be on another tab.
+  if (tab && tab.ariaSelected !== "true" && waiting === 1) tab.click();
+  for (const [name, view] of Object.entries(reply.views)) {
+    const container = document.querySelector(`[data-view="${name}"]`);
+    if (!container) continue;
+    patch(container, view.html);
+    container.digest = known[name] = view.digest;
+  }
+  requestAnimationFrame(() => document.querySelectorAll(`[data-view="${state.tab}"] [data-plot]`).forEach(drawPlot));
+  reply.messages.forEach(({ text, kind }) => toast(text, kind));
+  if (reply.download) Object.assign(document.createElement("a"), { href: reply.download, download: "" }).click();
+}
+
+// One request at a time, so that an old poll can never undo a newer choice.
+function ask(action, args, changes) {
+  waiting += 1;
+  clearTimeout(timer);
+  turn = turn.then(async () => {
+    let reply;
+    try {
+      Object.assign(state, changes);
+      for (const name in known) {
+        if (document.querySelector(`[data-view="${name}"]`)?.digest !== known[name]) delete known[name];
+      }
+      reply = await server.ask({ state, known, action, arguments: args });
+    } catch {
+      // Reported below, once.
+    }
+    try {
+      if (reply?.state) {
+        offline = offline?.remove();
+        if (action) document.querySelectorAll(".toast.error").forEach((box) => box.remove());
+        show(reply);
+      } else {
+        offline ??= toast("The studio is not answering. If its window was closed, start it again and reload.", "offline");
+      }
+    } finally {
+      if (--waiting === 0) timer = setTimeout(poll, reply?.busy ? 300 : 1000);
+    }
+  }).catch(console.error);
+}
+
+function poll() {
+  if (document.hidden) timer = setTimeout(poll, 500);
+  else ask();
+}
+
+function act(element, values) {
+  if (element.dataset.confirm && !confirm(element.dataset.confirm)) return;
+  ask(element.dataset.do, { ...JSON.parse(element.dataset.arguments), ...values });
+}
+
+async function receive(zone, gathering) {
+  const stop = new AbortController();
+  const box = toast("Reading the files…", "upload");
+  box.lastChild.textContent = box.lastChild.ariaLabel = "Cancel";
+  box.lastChild.onclick = () => stop.abort();
+  try {
+    const files = await gathering;
+    if (!files.length) throw new Error("There were no files in what was dropped.");
+    stop.signal.throwIfAborted();
+    const report = (share) => (box.firstChild.textContent = `Uploading ${files.length.toLocaleString()} files: ${Math.round(100 * share)}%`);
+    ask(zone.dataset.drop, { files: await send(files, report, stop.signal), zone: zone.dataset.zone ?? "" });
+  } catch (error) {
+    toast(stop.signal.aborted ? "Cancelled. Nothing was changed." : error.message, stop.signal.aborted ? "done" : "error");
+  } finally {
+    box.remove();
+  }
+}
+
+document.addEventListener("click", (event) => {
+  const tab = event.target.closest("#tabs [role=tab]");
+  const element = event.target.closest("button[data-do], [data-set]");
+  if (tab && (event.isTrusted || tab.dataset.tabId !== state.tab)) ask(null, null, { tab: tab.dataset.tabId });
+  else if (element?.dataset.set) ask(null, null, JSON.parse(element.dataset.set));
+  else if (element && event.detail < 2) act(element);
+});
+
+document.addEventListener("submit", (event) => {
+  if (!event.target.dataset.do) return;
+  event.preventDefault();
+  act(event.target, Object.fromEntries(new FormData(event.target)));
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.type === "file" && target.closest("[data-drop]")) {
+    receive(target.closest("[data-drop]"), [...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
+    target.value = "";
+  } else if (target.type === "checkbox" && target.dataset.do) {
+    const ticked = [...target.closest(".checks").querySelectorAll(":checked")];
+    act(target, { [target.name]: ticked.map((box) => box.value).join(", ") });
+  } else if (target.dataset.do) {
+    act(target, { [target.name]: target.value });
+  }
+});
+
+document.addEventListener("input", ({ target }) => {
+  target.closest(".wipe")?.style.setProperty("--wipe", `${target.value}%`);
+  if (target.dataset.slide) {
+    const value = target.dataset.stops ? JSON.parse(target.dataset.stops)[target.value] : Number(target.value);
+    ask(null, null, { [target.dataset.slide]: value });
+  }
+});
+
+// A drop anywhere on the Data tab counts, and none may make the browser leave the studio to show the file.
+const zoneAt = (event) => event.target.closest?.("[data-drop]") ?? document.querySelector(`[data-view="${state.tab}"] [data-drop]`);
+for (const name of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(name, (event) => {
+    if (!event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    document.querySelectorAll(".over-it").forEach((zone) => zone.classList.remove("over-it"));
+    if (name === "dragover") zoneAt(event)?.classList.add("over-it");
+    if (name === "drop" && zoneAt(event)) receive(zoneAt(event), droppedFiles(event.dataTransfer));
+  });
+}
+
+ask();

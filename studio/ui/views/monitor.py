@@ -1,0 +1,86 @@
+"""The Monitor tab."""
+
+from typing import Any
+
+from studio.runs.folder import Run
+from studio.runs.previews import preview_files, read_previews
+from studio.ui.page import Page, action
+from studio.ui.plot import loss_lines
+
+# The label, the unit, the same figure for a wrong input, and whether higher is better.
+SCORES = {
+    "psnr": ("Likeness to target", "dB PSNR", "psnr_wrong_input", True),
+    "ssim": ("Structure", "SSIM", "", True),
+    "palette_match": ("Colours match", "of 1", "", True),
+    "val_loss": ("Held-out loss", "", "val_loss_wrong_input", False),
+}
+
+
+def score_cards(before: dict[str, float], after: dict[str, float]) -> list[dict[str, Any]]:
+    return [
+        {
+            "label": label,
+            "unit": unit,
+            "before": before[name],
+            "after": after.get(name),
+            "wrong": after.get(wrong),
+            "better": name in after and (after[name] > before[name]) == higher,
+        }
+        for name, (label, unit, wrong, higher) in SCORES.items()
+        if name in before
+    ]
+
+
+def run_names(page: Page) -> list[str]:
+    return [run.name for run in page.studio.store.all()]
+
+
+def _previews(page: Page, run: Run) -> dict[str, Any] | None:
+    steps = list(run.preview_folders())
+    if page.state.preview not in steps[:-1]:
+        page.state.preview = None
+    step = max(steps, default=0) if page.state.preview is None else page.state.preview
+    record = read_previews(run, step)
+    if not record or not record["examples"]:
+        return None
+    examples = record["examples"]
+    index = min(max(page.state.example, 0), len(examples) - 1)
+    return {
+        "steps": steps,
+        "step": step,
+        "held_out": record["held_out"],
+        "index": index,
+        "example": examples[index],
+        "files": {role: page.links.file(path) for role, path in preview_files(run, step, index).items()},
+        "thumbnails": [page.links.file(run.preview_folder(step) / f"{i}_after.png") for i in range(len(examples))],
+    }
+
+
+def view(page: Page) -> dict[str, Any]:
+    if not (run := page.run()):
+        return {"run": None}
+    now, scores, previews = run.state(), run.metrics.evaluations(), _previews(page, run)
+    scored = page.state.preview if page.state.preview is not None else max(scores, default=0)
+    return {
+        "run": run,
+        "names": run_names(page),
+        "record": run.record(),
+        "now": now,
+        "stopping": now.active and run.stop_requested(),
+        "usable": bool(run.checkpoints()),
+        "previews": previews,
+        "cards": score_cards(scores.get(0, {}), scores.get(scored, {}) if scored else {}),
+        "plot": {"run": run.name, "steps": now.steps, **loss_lines(run.metrics.rows("train"), scores)},
+        "log": run.log_tail(),
+    }
+
+
+@action
+def stop(page: Page, run: str) -> None:
+    page.studio.stop(run)
+
+
+@action
+def resume(page: Page, run: str, steps: str = "") -> None:
+    page.studio.resume(run, {"steps": steps} if steps else {})
+    page.show_run(run, "monitor")

@@ -1,0 +1,85 @@
+"""The Train tab."""
+
+from pathlib import Path
+from typing import Any
+
+from studio.engine.worker import Job
+from studio.errors import InputError
+from studio.models.bases import list_models
+from studio.settings import SettingInfo
+from studio.ui.draft import Draft, inspected, read_draft
+from studio.ui.page import Page, action, in_background
+
+
+def field_text(info: SettingInfo, value: Any) -> str:
+    """As a form shows it, and as the setting reads it back."""
+    if isinstance(value, tuple):
+        return (", " if info.options else " | ").join(value)
+    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _fields(draft: Draft) -> list[tuple[SettingInfo, str]]:
+    # The recipe's own settings come last in the model, but they are what a user looks for first.
+    infos = sorted(draft.recipe.settings.infos(), key=lambda info: (not info.path or not info.basic, info.kind == "choices"))
+    return [(info, draft.values.get(info.key, field_text(info, getattr(draft.settings, info.key)))) for info in infos]
+
+
+def view(page: Page) -> dict[str, Any]:
+    draft = read_draft(page)
+    if not draft.dataset:
+        return {"draft": None}
+    _, inspecting = inspected(page, draft, draft.dataset)
+    waiting = (inspecting and not inspecting.error) or not page.studio.device()
+    page.busy |= bool(waiting)
+    try:
+        models = list_models(Path(page.state.models_folder)) if page.state.models_folder else []
+    except InputError:
+        models = []
+    return {
+        "draft": draft,
+        "title": draft.dataset.record()["title"],
+        "fields": _fields(draft),
+        "plan": None if waiting else page.studio.plan(draft.preset.name, draft.dataset, draft.values),
+        "models": models,
+        "training": page.studio.store.training(),
+    }
+
+
+@action
+def choose(page: Page, preset: str) -> None:
+    page.state.preset, page.state.values = preset, {}
+
+
+@action
+def change(page: Page, **values: str) -> None:
+    # Editing settles which preset the values belong to; until then the default may still change.
+    page.state.preset = read_draft(page).preset.name
+    page.state.values |= {key: str(value) for key, value in values.items()}
+    if "steps" in values:
+        page.state.values.pop("epochs", None)
+
+
+@action
+def look_in(page: Page, folder: str) -> None:
+    folder = folder.strip().strip('"')
+    if folder and not list_models(Path(folder)):
+        raise InputError(f"There are no .safetensors checkpoints or diffusers folders in {folder}.")
+    page.state.models_folder = folder
+
+
+@action
+def save(page: Page, title: str) -> None:
+    draft = read_draft(page)
+    preset = page.studio.save_preset(title, draft.preset.name, draft.values)
+    choose(page, preset.name)
+    page.say(f"Saved as the preset {preset.name}.")
+
+
+@action
+def start(page: Page) -> None:
+    draft, studio = read_draft(page), page.studio
+    if not draft.dataset:
+        raise InputError("Choose a dataset first.")
+    if not page.job("start"):  # a double click starts one run
+        job = in_background(Job(lambda progress: studio.start(draft.preset.name, draft.dataset, draft.values, progress)))
+        page.follow("start", job, lambda page, run: page.show_run(run.name, "monitor"))
