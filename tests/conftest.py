@@ -1,0 +1,51 @@
+import os
+
+# Set before the libraries are imported: no test may reach the real hub.
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from studio.service import Studio
+from tests.support import pictures, tiny
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test may touch the user's own workspace."""
+    monkeypatch.setenv("DIPTYCH_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def studio(home):
+    with Studio() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """Six small pairs with captions."""
+    return pictures.write_pairs(tmp_path_factory.mktemp("data") / "pairs", count=6, size=64)
+
+
+@pytest.fixture(scope="session")
+def bases(tmp_path_factory):
+    return tiny.Bases(tmp_path_factory.mktemp("bases"))
+
+
+@pytest.fixture
+def quick(bases):
+    """Settings for a run of a second or two, on a tiny random SDXL."""
+    return tiny.QUICK | {"base": str(bases.folder("sdxl"))}
