@@ -6,10 +6,32 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+MOMENTUM = 0.95
+WEIGHT_DECAY = 0.02
 
-def _matrix_view(tensor: torch.Tensor) -> torch.Tensor:
-    # Kernels are stored channels-last, so this reshape shares their memory.
-    return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).reshape(len(tensor), -1)
+
+def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
+    """The matrix with every singular value moved close to 1, by Muon's Newton-Schulz iteration."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix
+
+
+@torch.no_grad()
+def _muon_step(weight: nn.Parameter, velocity: torch.Tensor, lr: float) -> None:
+    """torch's own Muon takes no kernels and computes in bfloat16, which many CPUs only emulate."""
+    if weight.grad is None:
+        return
+    velocity.lerp_(weight.grad, 1 - MOMENTUM)
+    direction = _orthogonal(weight.grad.lerp(velocity, MOMENTUM).flatten(1))
+    # Scaled to the size of an AdamW update, so that one learning rate serves both.
+    weight.mul_(1 - lr * WEIGHT_DECAY).sub_(
+        direction.reshape(weight.shape), alpha=lr * 0.2 * max(direction.shape) ** 0.5
+    )
 
 
 def fit(
@@ -18,37 +40,25 @@ def fit(
     """Trains for a fixed time; `loss_at` gets the share of it that has passed.
 
     The budget is time because the schedule must reach its end on any CPU. Hidden matrices use Muon,
-    which needs far fewer steps than AdamW on so small a network. torch's Muon takes only 2-D
-    parameters, so it is given views of the kernels.
+    which needs far fewer steps than AdamW on so small a network.
     """
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    hidden = {
-        name: p
+    velocities = {
+        p: torch.zeros_like(p)
         for name, p in model.named_parameters()
         if p.ndim > 1 and min(p.shape[:2]) >= 16 and "embeddings" not in name
     }
-    views = [nn.Parameter(_matrix_view(p.data)) for p in hidden.values()]
-    optimisers = [
-        torch.optim.Muon(views, lr=lr, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(
-            [p for name, p in model.named_parameters() if name not in hidden],
-            lr,
-            (0.9, 0.99),
-            weight_decay=0,
-            fused=True,
-        ),
-    ]
+    others = [p for p in model.parameters() if p not in velocities]
+    adam = torch.optim.AdamW(others, lr, (0.9, 0.99), weight_decay=0, fused=True)
     began, step, mean, done = time.monotonic(), 0, 0.0, 0.0
     while done < 1:
         step += 1
         loss = loss_at(done)
         loss.backward()
         if nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite():
-            for view, p in zip(views, hidden.values(), strict=True):
-                view.grad = None if p.grad is None else _matrix_view(p.grad)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = lr * min(step / 100, 1, (1 - done) / 0.7)
-                optimiser.step()
+            now = adam.param_groups[0]["lr"] = lr * min(step / 100, 1, (1 - done) / 0.7)
+            adam.step()
+            for weight, velocity in velocities.items():
+                _muon_step(weight, velocity, now)
         model.zero_grad()
         mean += (loss.item() - mean) / min(step, 100)
         done = (time.monotonic() - began) / (minutes * 60)

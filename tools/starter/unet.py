@@ -4,6 +4,7 @@ import copy
 import json
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import torch
 from diffusers import (
@@ -86,7 +87,6 @@ def _pipeline(vae: AutoencoderKL, captions: list[str]) -> StableDiffusionXLPipel
 def pretrain_unet(out: Path, minutes: float) -> None:
     r = Random(2)
     vae = AutoencoderKL.from_pretrained(out / "vae", dtype=torch.float32).requires_grad_(False)
-    vae.to(memory_format=torch.channels_last)
     captions: list[str] = []
     encoded = []
     for _ in range(1000):
@@ -112,15 +112,12 @@ def pretrain_unet(out: Path, minutes: float) -> None:
         # Layout is decided at high noise, so more of the steps go there.
         timesteps = (((torch.randperm(BATCH) + torch.rand(BATCH)) / BATCH) ** 0.7 * 1000).long().clamp(max=999)
         added = {"text_embeds": second.text_embeds * keep, "time_ids": sizes}
-        with torch.autocast("cpu"):
-            guess = pipe.unet(noiser.add_noise(clean, noise, timesteps), timesteps, text, added_cond_kwargs=added)
-        return functional.mse_loss(guess.sample.float(), noiser.get_velocity(clean, noise, timesteps))
+        guess = pipe.unet(noiser.add_noise(clean, noise, timesteps), timesteps, text, added_cond_kwargs=added)
+        return functional.mse_loss(guess.sample, noiser.get_velocity(clean, noise, timesteps))
 
     def save(_step: int) -> None:
-        parts = {
-            name: copy.deepcopy(part).to(torch.float16, memory_format=torch.contiguous_format)
-            if isinstance(part, nn.Module)
-            else part
+        parts: dict[str, Any] = {
+            name: copy.deepcopy(part).half() if isinstance(part, nn.Module) else part
             for name, part in pipe.components.items()
         }
         # The folder that a part was loaded from would otherwise be written into its config.

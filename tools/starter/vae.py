@@ -26,7 +26,7 @@ def _standardised(vae: AutoencoderKL, pixels: torch.Tensor) -> AutoencoderKL:
     vae.quant_conv.bias[4:] += 2 * gain.log()
     vae.post_quant_conv.bias += vae.post_quant_conv.weight[:, :, 0, 0] @ mean
     vae.post_quant_conv.weight /= gain
-    return vae.to(memory_format=torch.contiguous_format)
+    return vae
 
 
 def pretrain_vae(out: Path, minutes: float) -> None:
@@ -45,10 +45,9 @@ def pretrain_vae(out: Path, minutes: float) -> None:
     )
 
     def reconstruction_loss(pixels: torch.Tensor) -> torch.Tensor:
-        with torch.autocast("cpu"):
-            mean, log_variance = vae.quant_conv(vae.encoder(pixels)).float().chunk(2, dim=1)
-            decoded = vae.decoder(vae.post_quant_conv(mean + torch.randn_like(mean) * (log_variance / 2).exp())).float()
-        divergence = (mean**2 + log_variance.exp() - 1 - log_variance).mean() / 2
+        mean, log_variance = vae.quant_conv(vae.encoder(pixels)).chunk(2, dim=1)
+        decoded = vae.decoder(vae.post_quant_conv(mean + torch.randn_like(mean) * (log_variance / 2).exp()))
+        divergence: torch.Tensor = (mean**2 + log_variance.exp() - 1 - log_variance).mean() / 2
         return functional.l1_loss(decoded, pixels) + 2 * functional.mse_loss(decoded, pixels) + 1e-3 * divergence
 
     def crop(side: int) -> torch.Tensor:
@@ -60,7 +59,7 @@ def pretrain_vae(out: Path, minutes: float) -> None:
         # Crops learn faster, but group norm sees the whole picture, so training ends on whole ones.
         count, side = (6, 64) if done < 0.6 else (3, pictures.SIZE)
         pixels = torch.stack([crop(side) for _ in range(count)]) / 127.5 - 1
-        return reconstruction_loss(pixels.contiguous(memory_format=torch.channels_last))
+        return reconstruction_loss(pixels.contiguous())
 
     def save(_step: int) -> None:
         _standardised(vae, pool[:48] / 127.5 - 1).half().save_pretrained(out / "vae")
