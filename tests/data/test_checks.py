@@ -37,7 +37,9 @@ def test_exchanged_targets_name_the_better_partner_and_are_mended(tmp_path):
 
 @pytest.mark.parametrize(("right", "down", "scale"), [(0.05, 0, 1), (-0.04, 0.06, 1), (0, 0, 1.12), (0.05, 0, 0.91)])
 def test_a_shift_and_a_scale_are_measured_and_mended(right, down, scale, tmp_path):
-    [finding] = problems(inspect(write(tmp_path, pair_files(4) | {"1_target.png": moved(pair(1)[1], right, down, scale)})))
+    [finding] = problems(
+        inspect(write(tmp_path, pair_files(4) | {"1_target.png": moved(pair(1)[1], right, down, scale)}))
+    )
     assert (finding.kind, finding.files) == ("misaligned", ["1_input.png", "1_target.png"])
     assert [*finding.measures["shift"], finding.measures["scale"]] == pytest.approx([right, down, scale], abs=0.016)
 
@@ -59,7 +61,9 @@ def test_pairs_that_share_no_edges_by_design_are_left_alone(tmp_path):
 
 
 def test_one_pair_the_wrong_way_round_is_found(tmp_path):
-    [finding] = problems(inspect(write(tmp_path, pair_files(6) | {"4_input.png": pair(4)[1], "4_target.png": pair(4)[0]})))
+    [finding] = problems(
+        inspect(write(tmp_path, pair_files(6) | {"4_input.png": pair(4)[1], "4_target.png": pair(4)[0]}))
+    )
     assert (finding.kind, finding.files[0]) == ("swapped", "4_input.png")
     assert not problems(mended(tmp_path, finding))
 
@@ -84,7 +88,9 @@ def test_a_slightly_blurred_input_is_not_called_identical(tmp_path):
 
 
 def test_sizes_crops_and_captions_are_checked_and_sorted_worst_first(tmp_path):
-    strip = {f"s_{role}.png": image.resize((1600, 160)) for role, image in zip(("input", "target"), pair(7), strict=True)}
+    strip = {
+        f"s_{role}.png": image.resize((1600, 160)) for role, image in zip(("input", "target"), pair(7), strict=True)
+    }
     report = inspect(write(tmp_path, pair_files(2) | strip | {"bad.png": b"x"}), resolution=1024)
     assert len(found(report, "too-small")[0].files) == 3
     assert found(report, "heavy-crop")[0].files == found(report, "missing-caption")[0].files == ["s_target.png"]
@@ -97,7 +103,12 @@ def test_duplicates_are_found_and_never_parted_by_the_split(tmp_path):
     def near(image):
         return ImageEnhance.Brightness(image.resize((200, 200), box=(1, 1, 127, 127))).enhance(0.92)
 
-    copies = {"copy_input.png": pair(0)[0], "copy_target.png": pair(0)[1], "near_input.jpg": near(pair(1)[0]), "near_target.jpg": near(pair(1)[1])}
+    copies = {
+        "copy_input.png": pair(0)[0],
+        "copy_target.png": pair(0)[1],
+        "near_input.jpg": near(pair(1)[0]),
+        "near_target.jpg": near(pair(1)[1]),
+    }
     variation = {"night_input.png": pair(2)[0], "night_target.png": pair(2)[1].convert("L")}
     report = inspect(write(tmp_path, pair_files(6) | copies | variation))
 

@@ -38,9 +38,15 @@ def test_an_input_at_half_size_is_paired_and_aligned(tmp_path):
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".heic", ".avif", ".bmp"])
 def test_a_cut_file_is_named_and_the_rest_kept(suffix, tmp_path):
     whole = encoded(pair(9, 256)[1], suffix)
-    report = inspect(write(tmp_path, pair_files(2) | {"9_input.png": pair(9)[0], f"9_target{suffix}": whole[: len(whole) * 2 // 3]}))
+    report = inspect(
+        write(tmp_path, pair_files(2) | {"9_input.png": pair(9)[0], f"9_target{suffix}": whole[: len(whole) * 2 // 3]})
+    )
     assert report.count == 2
-    assert (report.findings[0].kind, report.findings[0].severity, report.findings[0].files) == ("unreadable", "error", [f"9_target{suffix}"])
+    assert (report.findings[0].kind, report.findings[0].severity, report.findings[0].files) == (
+        "unreadable",
+        "error",
+        [f"9_target{suffix}"],
+    )
     assert found(report, "orphan")[0].files == ["9_input.png"]
 
 
@@ -57,7 +63,11 @@ def test_a_hundred_megapixel_render_is_read(tmp_path):
     assert decode(tmp_path / "large.jpg", at_least=256)[1] == (10_000, 10_000)
 
 
-@given(st.sampled_from([".png", ".jpg", ".webp", ".tif", ".bmp", ".gif"]), st.integers(0, 400), st.binary(min_size=1, max_size=3))
+@given(
+    st.sampled_from([".png", ".jpg", ".webp", ".tif", ".bmp", ".gif"]),
+    st.integers(0, 400),
+    st.binary(min_size=1, max_size=3),
+)
 def test_a_damaged_picture_is_read_or_refused_and_never_crashes(tmp_path_factory, suffix, at, damage):
     path, whole = tmp_path_factory.getbasetemp() / f"damaged{suffix}", encoded(render().reduce(8), suffix)
     path.write_bytes(whole[:at] + damage + whole[at + len(damage) :])
@@ -65,17 +75,23 @@ def test_a_damaged_picture_is_read_or_refused_and_never_crashes(tmp_path_factory
         assert decode(path)[0].mode == "RGB"
 
 
-@given(st.text("aZ ,;éßñ€\u2019", min_size=1).map(lambda t: " ".join(t) + " x"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]))
+@given(
+    st.text("aZ ,;éßñ€\u2019", min_size=1).map(lambda t: " ".join(t) + " x"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),
+)
 def test_captions_read_the_same_in_any_usual_encoding(text, encoding):
     assert decode_text(text.encode(encoding)) == text
 
 
 def test_a_caption_in_another_script_s_code_page_is_detected():
-    text = "Большой жилой дом на закате, вид с улицы, тёплый свет в окнах"
+    text = "Большой жилой дом на закате, вид из парка, тёплый свет в окнах"
     assert decode_text(text.encode("cp1251")) == text
 
 
-@given(st.lists(st.text('ab ,;"\n\té|', min_size=1).filter(lambda t: t == t.strip()), min_size=1, max_size=5), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.text('ab ,;"\n\té|', min_size=1).filter(lambda t: t == t.strip()), min_size=1, max_size=5),
+    st.sampled_from(",;\t"),
+)
 def test_any_caption_survives_a_csv(tmp_path_factory, captions, delimiter):
     path = tmp_path_factory.getbasetemp() / "t.csv"
     rows = [f'a.png{delimiter}"{caption.replace(chr(34), chr(34) * 2)}"' for caption in captions]
@@ -84,7 +100,11 @@ def test_any_caption_survives_a_csv(tmp_path_factory, captions, delimiter):
     assert ([cells["caption"] for _, cells in table.rows], table.problems) == (captions, [])
 
 
-@given(st.binary(max_size=200), st.sampled_from(["t.csv", "t.json", "t.jsonl"]), st.sampled_from([b"", b"image,text\n", b'{"image":']))
+@given(
+    st.binary(max_size=200),
+    st.sampled_from(["t.csv", "t.json", "t.jsonl"]),
+    st.sampled_from([b"", b"image,text\n", b'{"image":']),
+)
 def test_any_bytes_give_rows_or_problems(tmp_path_factory, content, name, start):
     path = tmp_path_factory.getbasetemp() / name
     path.write_bytes(start + content)

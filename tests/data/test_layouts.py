@@ -11,9 +11,15 @@ from tests.support.running import command
 @pytest.mark.parametrize("layout", layouts.LAYOUTS)
 def test_every_layout_gives_the_same_items(layout, packed, tmp_path):
     files = layouts.LAYOUTS[layout]()
-    data = write_zip(tmp_path / "d.zip", {f"top/set/{k}": v for k, v in files.items()}) if packed else write(tmp_path / "d", files)
+    data = (
+        write_zip(tmp_path / "d.zip", {f"top/set/{k}": v for k, v in files.items()})
+        if packed
+        else write(tmp_path / "d", files)
+    )
 
-    status, report = command("inspect", data, "--recipe", "pairs", "--set", "resolution=128", "--dump", tmp_path / "dump")
+    status, report = command(
+        "inspect", data, "--recipe", "pairs", "--set", "resolution=128", "--dump", tmp_path / "dump"
+    )
 
     assert (status, report["count"]) == (0, 3)
     assert [(item["id"], item["caption"]) for item in report["items"]] == list(layouts.CAPTIONS.items())
@@ -38,7 +44,7 @@ def test_a_guessed_direction_is_stated_and_can_be_swapped(layout, tmp_path):
 
 def test_onetrainer_masks_are_masks_and_never_targets(tmp_path):
     report = inspect(write(tmp_path, layouts.LAYOUTS["OneTrainer"]()))
-    assert [(item.target.name, item.mask.name) for item in report.items][0] == ("1.jpg", "1-masklabel.png")
+    assert (report.items[0].target.name, report.items[0].mask.name) == ("1.jpg", "1-masklabel.png")
 
 
 def test_a_kohya_folder_gives_repeats_and_a_fallback_caption(tmp_path):
@@ -62,21 +68,26 @@ def test_panoramas_are_not_cut_in_two(tmp_path):
 
 
 def test_a_dataset_s_own_test_folder_is_held_out(tmp_path):
-    files = {f"{part}{side}/1.png": pair(i)[j] for i, part in enumerate(("train", "test")) for j, side in enumerate("AB")}
+    files = {
+        f"{part}{side}/1.png": pair(i)[j] for i, part in enumerate(("train", "test")) for j, side in enumerate("AB")
+    }
     report = inspect(write(tmp_path, files))
     assert {item.id: item.held_out for item in report.items} == {"train-1": False, "test-1": True}
 
 
 def test_a_table_s_bad_rows_are_named_and_the_rest_kept(tmp_path):
     write(tmp_path, {"secret.png": pair(5)[1]})
-    rows = "input,target,caption\n0_input.png,0_target.png,ok\n1_input.png,gone.png,x\n1_input.png,../secret.png,x\n1_input.png,1_target.png,a,b\n"
+    rows = "input,target,caption\n0_input.png,0_target.png,ok\n1_input.png,gone.png,x\n"
+    rows += "1_input.png,../secret.png,x\n1_input.png,1_target.png,a,b\n"
     data = write(tmp_path / "d", pair_files(2) | {"t.csv": rows})
 
     report = inspect(data / "t.csv")
 
     assert [item.caption for item in report.items] == ["ok"]
     said = " ".join(finding.message for finding in problems(report))
-    assert all(part in said for part in ("line 3, names gone.png", "line 4, names ../secret.png", "line 5 has more cells"))
+    assert all(
+        part in said for part in ("line 3, names gone.png", "line 4, names ../secret.png", "line 5 has more cells")
+    )
 
 
 def test_a_missing_input_is_not_replaced_by_the_target_of_that_name(tmp_path):

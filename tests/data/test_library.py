@@ -59,7 +59,9 @@ def test_edits_persist_undo_in_order_and_leave_the_originals_alone(studio, tmp_p
 
 
 def test_zones_pair_across_drops_and_a_replaced_file_comes_back_with_undo(studio, tmp_path):
-    sketch, render, other = (write(tmp_path / n, {"1.png": image}) / "1.png" for n, image in zip("abc", (*pair(1), pair(2)[1]), strict=True))
+    sketch, render, other = (
+        write(tmp_path / n, {"1.png": image}) / "1.png" for n, image in zip("abc", (*pair(1), pair(2)[1]), strict=True)
+    )
     dataset = studio.datasets.create("set", "pairs", [("1.png", sketch)], zone="input")
     assert studio.datasets.add(dataset, [("1.png", render)], zone="target") == []
     assert studio.datasets.add(dataset, [("1.png", other)], zone="target") == ["_target/1.png"]
@@ -74,12 +76,20 @@ def test_inputs_are_made_from_finished_pictures(kind, tmp_path):
     report = inspect(tmp_path, edits=[next(fix.edit for fix in offer.fixes if fix.edit["kind"] == kind)])
     made, grey = report.items[0].input.fitted((128, 128)), pair(0)[1].convert("L")
     assert report.count == 3
-    assert {"edges": distance(made, pair(0)[0]) < 30, "grey": distance(made, grey) < 1, "blur": 1 < distance(made, pair(0)[1]) < 12}[kind]
+    assert {
+        "edges": distance(made, pair(0)[0]) < 30,
+        "grey": distance(made, grey) < 1,
+        "blur": 1 < distance(made, pair(0)[1]) < 12,
+    }[kind]
 
 
 def test_the_cleaned_zip_has_the_layout_of_ai_toolkit_and_kohya(tmp_path):
     data = write(tmp_path / "d", pair_files(4) | {"0_input.png": pair(0)[0].reduce(2)})
-    edits = [{"op": "exclude", "keys": ["1_target.png"]}, {"op": "hold_out", "keys": ["2_target.png"]}, {"op": "trigger", "word": "zork"}]
+    edits = [
+        {"op": "exclude", "keys": ["1_target.png"]},
+        {"op": "hold_out", "keys": ["2_target.png"]},
+        {"op": "trigger", "word": "zork"},
+    ]
     write_cleaned(inspect(data, edits=edits), tmp_path / "clean.zip", Progress())
     zipfile.ZipFile(tmp_path / "clean.zip").extractall(out := tmp_path / "out")
 
@@ -115,7 +125,11 @@ def nested(path):
         (link, {}, "is a link"),
         (nested, {}, "nested more than 3"),
         (lambda path: write_zip(path, {"d/" * 40 + "a.png": b"x"}), {}, "more than 32 deep"),
-        (lambda path: path.write_bytes(write_zip(path, pair_files(2)).read_bytes()[:-300]), {}, "damaged or incomplete"),
+        (
+            lambda path: path.write_bytes(write_zip(path, pair_files(2)).read_bytes()[:-300]),
+            {},
+            "damaged or incomplete",
+        ),
         (lambda path: write_zip(path, pair_files(2)), {"MAX_FILES": 5}, "more than 5 files"),
         (lambda path: write_zip(path, pair_files(2)), {"MAX_BYTES": 1000}, "GB, the limit"),
         (lambda path: write_zip(path, {"a.bmp": bytes(10**6)}), {"ZIP_RATIO_FROM_BYTES": 1000}, "200 times its size"),
@@ -133,8 +147,14 @@ def test_a_bad_zip_is_refused_and_leaves_nothing(make, limit, said, studio, tmp_
 
 
 def test_zips_inside_a_zip_are_unpacked(studio, tmp_path):
-    sides = {f"{side}.zip": write_zip(tmp_path / "z.zip", {"1.png": pair(1)[i]}).read_bytes() for i, side in enumerate(("input", "target"))}
-    assert report_of(studio, imported(studio, write_zip(tmp_path / "both.zip", sides))).items[0].files == ["input/1.png", "target/1.png"]
+    sides = {
+        f"{side}.zip": write_zip(tmp_path / "z.zip", {"1.png": pair(1)[i]}).read_bytes()
+        for i, side in enumerate(("input", "target"))
+    }
+    assert report_of(studio, imported(studio, write_zip(tmp_path / "both.zip", sides))).items[0].files == [
+        "input/1.png",
+        "target/1.png",
+    ]
 
 
 @pytest.mark.parametrize("phase", ["Copying files", "Reading pictures"])

@@ -49,17 +49,26 @@ def test_a_near_miss_is_reported_with_its_match(tmp_path):
 
 def test_unrelated_names_are_proposed_by_content_and_not_paired_unasked(tmp_path):
     numbers = [4412, 12, 977, 3001, 50]
-    files = {f"sketch{i}.png": pair(i)[0] for i in range(5)} | {f"IMG_{n}.jpg": pair(i)[1] for i, n in enumerate(numbers)}
+    files = {f"sketch{i}.png": pair(i)[0] for i in range(5)} | {
+        f"IMG_{n}.jpg": pair(i)[1] for i, n in enumerate(numbers)
+    }
     report = inspect(write(tmp_path, files))
     assert report.count == 0
 
     confirmed = inspect(tmp_path, edits=[found(report, "proposal")[0].fixes[0].edit])
 
-    assert sorted(item.files for item in confirmed.items) == [[f"sketch{i}.png", f"IMG_{n}.jpg"] for i, n in enumerate(numbers)]
+    assert sorted(item.files for item in confirmed.items) == [
+        [f"sketch{i}.png", f"IMG_{n}.jpg"] for i, n in enumerate(numbers)
+    ]
 
 
-pieces = st.sampled_from(["1", "10", "a", "B", "x", "input", "target", "_", "-", " ", "é", "图", ".", "/", "images/", "3_k/"])
-any_names = st.sets(st.builds(lambda p, s: "".join(p) + s, st.lists(pieces, min_size=1, max_size=5), st.sampled_from([".png", ".JPG"])), max_size=14)
+pieces = st.sampled_from(
+    ["1", "10", "a", "B", "x", "input", "target", "_", "-", " ", "é", "图", ".", "/", "images/", "3_k/"]
+)
+any_names = st.sets(
+    st.builds(lambda p, s: "".join(p) + s, st.lists(pieces, min_size=1, max_size=5), st.sampled_from([".png", ".JPG"])),
+    max_size=14,
+)
 
 
 @given(any_names, st.randoms())
@@ -71,7 +80,9 @@ def test_each_file_is_used_once_or_reported_whatever_the_order(names, random):
 
 @given(
     st.lists(st.text("abAB01_- é图", min_size=1, max_size=6), min_size=1, max_size=10, unique_by=fold),
-    st.sampled_from([("input/{}.png", "target/{}.jpg"), ("{}_input.png", "{}_target.png"), ("{}-condlabel.png", "{}.jpg")]),
+    st.sampled_from(
+        [("input/{}.png", "target/{}.jpg"), ("{}_input.png", "{}_target.png"), ("{}-condlabel.png", "{}.jpg")]
+    ),
 )
 def test_any_stems_pair_with_their_own_partners(stems, layout):
     expected = sorted((layout[0].format(stem), layout[1].format(stem)) for stem in stems)

@@ -2,7 +2,9 @@
 
 import io
 import struct
+from functools import lru_cache
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pillow_heif
@@ -41,14 +43,22 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return grey
 
 
+@lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is sRGB in effect, whatever it calls itself: converting costs more than decoding."""
+    source, target = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+    # Without its one-pixel cache, a transform can be shared between threads.
+    transform = ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+    probe = Image.frombytes(mode, (32, 32), Random(0).randbytes(32 * 32 * len(mode)))
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 2 else None
+
+
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile and image.mode in ("RGB", "L", "CMYK"):
         try:
-            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            if not ImageCms.getProfileDescription(source).startswith("sRGB"):
-                return (
-                    ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-                )
+            if transform := _to_srgb(profile, image.mode):
+                return transform.apply(image)
         except (OSError, ImageCms.PyCMSError):
             pass  # viewers ignore a broken profile too
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -10,7 +10,7 @@ from studio.data.pictures.model import Item, Picture
 from studio.data.report import Finding, Fix, some
 
 # Resizing, recompressing, a small crop or a change of exposure keeps edge maps this alike.
-SAME_EDGES = 0.9
+SAME_EDGES = 0.8
 _BLOCK = 1024
 
 

@@ -15,20 +15,28 @@ SCALES = (0.85, 0.88, 0.91, 0.94, 0.97, 1.03, 1.06, 1.09, 1.12, 1.15, 1.18)
 def _blur(sigma: float) -> np.ndarray:
     """A Gaussian as a matrix: at this size two products beat a convolution."""
     weights = np.exp(-0.5 * ((np.arange(SIDE)[:, None] - np.arange(SIDE)) / sigma) ** 2)
-    return (np.where(weights < 1e-6, 0, weights) / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    return np.asarray(np.where(weights < 1e-6, 0, weights) / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def _blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    return np.asarray(_blur(sigma) @ values @ _blur(sigma).T)
 
 
 def gradient(pixels: np.ndarray) -> np.ndarray:
-    """In colour, because the regions of a label map can differ in hue alone."""
-    down, across = np.gradient(pixels.transpose(2, 0, 1), axis=(1, 2))
-    return np.asarray(np.sqrt((down**2 + across**2).max(axis=0)))
+    """How much each pixel changes downwards and across. In colour: a label map's regions can differ in hue alone."""
+    return np.asarray(np.abs(np.gradient(pixels.transpose(2, 0, 1), axis=(1, 2))).max(axis=1))
 
 
-def edge_map(strength: np.ndarray) -> np.ndarray:
-    """Band-passed: the blur merges a line's two sides, and the subtraction removes texture and shading."""
-    faint_too = np.sqrt(strength + 2)
-    band = _blur(1.0) @ faint_too @ _blur(1.0).T - _blur(3.0) @ faint_too @ _blur(3.0).T
-    return np.asarray(band * (127 / max(float(np.abs(band).max()), 0.05))).round().astype(np.int8)
+def edge_map(changes: np.ndarray) -> np.ndarray:
+    """Positive on level edges and negative on upright ones. Texture, which has both, cancels out."""
+    down, across = np.sqrt(changes + 2)  # so that faint edges count too
+    # The blur merges a line's two sides, and the subtraction removes shading.
+    band = _blurred(down - across, 0.8) - _blurred(down - across, 3.0)
+    # A line across the whole picture, such as a horizon or a cornice, fits too many other pictures and shifts.
+    band -= 0.7 * (band.mean(axis=0, keepdims=True) + band.mean(axis=1, keepdims=True))
+    energy = _blurred(band**2, 6.0)
+    band /= np.sqrt(energy + 0.5 * energy.mean() + 1e-3)  # or one busy corner would decide alone
+    return np.asarray(np.round(band * (127 / max(float(np.abs(band).max()), 1.0))), np.int8)
 
 
 def pooled(maps: np.ndarray, side: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from studio.data.report import Finding, Fix
 Pair = tuple[Item, Picture, Picture]
 
 # Below this, a correlation of edge maps is what unrelated pictures reach by chance.
-CHANCE = 0.2
+CHANCE = 0.18
 SURELY_FINE = 0.6
 PARTNER_LEAD, ALIGNED_LEAD, ALIGNED_GAIN = 1.5, 1.3, 0.07
 _BLOCK = 512

@@ -47,8 +47,8 @@ class Facts:
 def _measure(image: Image.Image, size: tuple[int, int]) -> tuple[bytes, bytes]:
     small = image.resize((edges.SIDE, edges.SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
     pixels = np.asarray(small, np.float32)
-    strength = edges.gradient(pixels)
-    fine = edges.edge_map(strength)
+    changes = edges.gradient(pixels)
+    fine = edges.edge_map(changes)
     steps = np.median(np.abs(pixels[:, 2:] - pixels[:, :-2]).max(axis=2), axis=0)
     middle = edges.SIDE // 2 - 1
     seam = steps[middle - 1 : middle + 1].max() / (
@@ -57,7 +57,7 @@ def _measure(image: Image.Image, size: tuple[int, int]) -> tuple[bytes, bytes]:
     shares = np.bincount((np.asarray(small, np.int32) // 16 @ np.array([256, 16, 1])).ravel()) / edges.SIDE**2
     variety = -(shares[shares > 0] * np.log2(shares[shares > 0])).sum() / 8
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
-    style = (pixels.mean() / 255, np.ptp(planes, axis=0).mean() / 128, (strength < 0.4).mean(), variety)
+    style = (pixels.mean() / 255, np.ptp(planes, axis=0).mean() / 128, (np.hypot(*changes) < 0.4).mean(), variety)
     header = [size, float(np.ptp(planes, axis=(1, 2)).max()), float(seam), [float(value) for value in style]]
     arrays = (
         small.reduce(edges.SIDE // COLOURS).tobytes() + edges.pooled(fine, COARSE).round().astype(np.int8).tobytes()

@@ -61,7 +61,7 @@ class Picture:
 def _warped(image: Image.Image, right: float, down: float, scale: float) -> Image.Image:
     width, height = image.size
     left, top = width * (0.5 - (0.5 + right) / scale), height * (0.5 - (0.5 + down) / scale)
-    paper = max(image.resize((32, 32), Image.Resampling.NEAREST).getcolors(1024) or [])[1]
+    paper: Any = max(image.resize((32, 32), Image.Resampling.NEAREST).getcolors(1024) or [])[1]
     matrix = (1 / scale, 0, left, 0, 1 / scale, top)
     return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC, fillcolor=paper)
 

@@ -69,7 +69,7 @@ class _Suggester:
             alike[key(self._names[picture.name])].append(picture)
         for pictures in alike.values():
             spelt = [_loose(self._names[picture.name]) for picture in pictures]
-            if len(pictures) == 2 and difflib.SequenceMatcher(None, *spelt[:2]).ratio() >= likeness:  # type: ignore[arg-type]
+            if len(pictures) == 2 and difflib.SequenceMatcher(None, spelt[0], spelt[1]).ratio() >= likeness:
                 self._suggest(pictures[0], pictures[1], "their names nearly match")
 
     def by_content(self) -> None:

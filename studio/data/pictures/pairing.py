@@ -84,7 +84,7 @@ class _Matcher:
                 a, b = sorted(names, key=lambda name: (name.suffix in _LOSSY, name.suffix))
                 self.take(a, b, b.stem, guessed=True)
 
-    def by_unknown_folders(self) -> None:
+    def by_unknown_folders(self, allowed: Callable[[Name, Name], bool]) -> None:
         homes = defaultdict(list)
         for name in self.free.values():
             homes[fold(name.stem)].append(name)
@@ -95,6 +95,7 @@ class _Matcher:
             if len(names) == 2
             for a, b in combinations(names, 2)
             if a.folder != b.folder and a.held_out == b.held_out and not (a.folder_caption and b.folder_caption)
+            if allowed(a, b)
         )
         for (first, second), count in shared.items():
             if 2 * count > min(sizes[first], sizes[second]):
@@ -120,7 +121,7 @@ def pair_names(names: Iterable[Name]) -> tuple[list[Match], list[Name]]:
     scopes = {(name.role, name.scope) for name in matcher.free.values()}
 
     def has_no_partner_at_home(a: Name, b: Name) -> bool:
-        return ("target", a.scope) not in scopes or ("input", b.scope) not in scopes
+        return any(not {("input", name.scope), ("target", name.scope)} <= scopes for name in (a, b))
 
     matcher.by(_beside_plain("input", lambda word: word == "condlabel"))
     matcher.by(lambda n: (n.folder_role, n.scope, n.stem))
@@ -131,5 +132,5 @@ def pair_names(names: Iterable[Name]) -> tuple[list[Match], list[Name]]:
     matcher.by(lambda n: (n.folder_role, n.held_out, n.stem), allowed=has_no_partner_at_home)
     matcher.by(lambda n: (n.role, n.held_out, n.base or n.name), allowed=has_no_partner_at_home)
     matcher.by_extension({role for role, _ in scopes})
-    matcher.by_unknown_folders()
+    matcher.by_unknown_folders(has_no_partner_at_home)
     return matcher.matches, list(matcher.free.values())

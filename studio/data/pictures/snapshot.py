@@ -53,7 +53,8 @@ def read_snapshot(folder: Path) -> Snapshot:
         )
 
     def item(stored: dict[str, Any]) -> Item:
-        return Item(**stored | {side: picture(stored[side]) for side in _SIDES if stored[side]})
+        pictures: dict[str, Any] = {side: picture(stored[side]) for side in _SIDES if stored[side]}
+        return Item(**stored | pictures)
 
     record = read_json(folder / RECORD)
     return Snapshot([item(s) for s in record["training"]], [item(s) for s in record["held_out"]])
