@@ -91,19 +91,21 @@ def say(text: str) -> None:
 
 def succeeds(*command: str | Path, show: tuple[str, ...] = ("",)) -> bool:
     """Logs all the output, and shows the lines that start with one of `show`."""
-    options = {
-        "env": os.environ | {"PYTHONUTF8": "1"},
-        "encoding": "utf-8",
-        "errors": "replace",
-        "stdin": subprocess.DEVNULL,
-    }
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as child:  # type: ignore[call-overload]
-        with LOG.open("a", encoding="utf-8") as log:
-            for line in child.stdout:
-                log.write(line)
-                if line.lstrip().startswith(show):
-                    print(line, end="", file=sys.stderr, flush=True)
-    return bool(child.returncode == 0)
+    child = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {"PYTHONUTF8": "1"},
+        encoding="utf-8",
+        errors="replace",
+    )
+    with child, LOG.open("a", encoding="utf-8") as log:
+        for line in child.stdout or ():
+            log.write(line)
+            if line.lstrip().startswith(show):
+                print(line, end="", file=sys.stderr, flush=True)
+    return child.returncode == 0
 
 
 def pip_install(*arguments: str | Path) -> bool:

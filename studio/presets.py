@@ -51,7 +51,9 @@ def read_preset(path: Path) -> Preset:
     values = {str(key): value for key, value in content.items()}
     recipe, title, description = (str(values.pop(key, None) or "") for key in ("recipe", "title", "description"))
     order = values.pop("order", None)
-    return Preset(path.stem, recipe, title or path.stem, description.strip(), values, order if isinstance(order, int) else 100)
+    return Preset(
+        path.stem, recipe, title or path.stem, description.strip(), values, order if isinstance(order, int) else 100
+    )
 
 
 def preset_files(workspace: Workspace) -> dict[str, Path]:

@@ -2,12 +2,16 @@ import os
 
 # Set before the libraries are imported: no test may reach the real hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The tests run a process on each core, and their models are too small to gain from threads.
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 
 import pytest
 from hypothesis import settings
 
+from studio.recipes.registry import RECIPES
 from studio.service import Studio
 from tests.support import pictures, tiny
+from tests.support.toy import Toy
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,6 +36,15 @@ def home(tmp_path, monkeypatch):
 def studio(home):
     with Studio() as opened:
         yield opened
+
+
+@pytest.fixture
+def toy(monkeypatch, home):
+    """Registers the toy recipe, with the preset "toy"."""
+    monkeypatch.setitem(RECIPES, "toy", recipe := Toy())
+    (home / "presets").mkdir(parents=True)
+    (home / "presets" / "toy.yaml").write_text("recipe: toy\nsteps: 30\nlr: 0.05\nbatch_size: 4\ndevice: cpu\n")
+    return recipe
 
 
 @pytest.fixture(scope="session")

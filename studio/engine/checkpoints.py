@@ -45,7 +45,7 @@ def read_checkpoint(run: Run, step: int, *, trainer: bool = True) -> Checkpoint:
 
 def newest_sound_checkpoint(run: Run) -> tuple[Checkpoint | None, list[int]]:
     """Also returns the steps of newer, damaged ones, which are set aside but not deleted."""
-    damaged = []
+    damaged: list[int] = []
     for step, folder in sorted(run.checkpoints().items(), reverse=True):
         try:
             return read_checkpoint(run, step), damaged

@@ -63,7 +63,8 @@ def _download(repository: str, index: str, wants: Wants, progress: Progress) -> 
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     if index not in sizes:
         raise InputError(
-            f"{repository} is not in diffusers' format: it has no {index}. Download its .safetensors file and name that."
+            f"{repository} is not in diffusers' format: it has no {index}. "
+            "Download its .safetensors file and name that."
         )
     folder = Path(hub.hf_hub_download(repository, index)).parent
     names = _needed(repository, _parts(folder, index), sizes, wants)
@@ -73,7 +74,7 @@ def _download(repository: str, index: str, wants: Wants, progress: Progress) -> 
         raise StudioError(f"{repository} needs {readable_size(total)} of disk and only {readable_size(free)} is free.")
     phase = f"Downloading {repository} ({readable_size(total)})"
 
-    class Reporting(tqdm):  # type: ignore[type-arg]
+    class Reporting(tqdm):  # type: ignore[misc]
         def __init__(self, **options: Any) -> None:
             super().__init__(disable=True)
             self.received = options.get("initial", 0)

@@ -48,7 +48,7 @@ def attach(denoiser: Any, modules: Collection[str], rank: int, alpha: float, dro
     own = {concat.LAYER: concat.RANK} if new_columns else {}
     config = LoraConfig(
         r=rank,
-        lora_alpha=alpha,  # type: ignore[arg-type]
+        lora_alpha=alpha,
         lora_dropout=dropout,
         target_modules=sorted({*modules, *own}),
         rank_pattern=own,

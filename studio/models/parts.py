@@ -123,7 +123,8 @@ class Parts:
                 others = {
                     other: None for other, entry in self.index.items() if isinstance(entry, list) and other != name
                 }
-                pipeline = getattr(diffusers, self.index["_class_name"])
+                # The plain one: a ControlNet pipeline would want its ControlNet from the file too.
+                pipeline = getattr(diffusers, f"{self.traits.pipeline_prefix}Pipeline")
                 model = getattr(pipeline.from_single_file(str(self.file), **others, **options), name)
             if absent := [key for key, weight in model.named_parameters() if weight.is_meta]:
                 raise ValueError(f"{absent[0]} is missing")
@@ -135,6 +136,7 @@ class Parts:
         ) as error:
             raise InputError(
                 f"The {name} in {self.base.name} is incomplete or is not a standard {self.traits.title} one "
-                f"({str(error).strip().splitlines()[0][:160]}). For another size, set 'base_config' to its diffusers folder."
+                f"({str(error).strip().splitlines()[0][:160]}). "
+                "For another size, set 'base_config' to its diffusers folder."
             ) from error
         return model

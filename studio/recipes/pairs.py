@@ -42,9 +42,24 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     apply_options = TryOptions
     paired = takes_pictures = True
     routes = (
-        ("Extra channels (SDXL, SD1.5)", "Any kind of input, followed closely", "Many pairs, a long run", "ComfyUI and diffusers, on a widened base"),
-        ("ControlNet (SDXL)", "A look on top of lines or depth", "A ControlNet that suits the input", "ComfyUI, Forge and diffusers"),
-        ("Edit model (FLUX.2 klein)", "Edits that move or add things", "About 16 GB of GPU memory", "ComfyUI and diffusers"),
+        (
+            "Extra channels (SDXL, SD1.5)",
+            "Any kind of input, followed closely",
+            "Many pairs, a long run",
+            "ComfyUI and diffusers, on a widened base",
+        ),
+        (
+            "ControlNet (SDXL)",
+            "A look on top of lines or depth",
+            "A ControlNet that suits the input",
+            "ComfyUI, Forge and diffusers",
+        ),
+        (
+            "Edit model (FLUX.2 klein)",
+            "Edits that move or add things",
+            "About 16 GB of GPU memory",
+            "ComfyUI and diffusers",
+        ),
     )
 
     def controlnet(self, settings: PairsSettings) -> str:

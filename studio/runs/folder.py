@@ -28,6 +28,7 @@ class RunRecord(BaseModel):
     preset: str
     dataset: str
     created: float
+    examples: int
     settings: dict[str, Any]
 
 
@@ -39,7 +40,6 @@ class RunState(BaseModel):
     status: Status = "interrupted"
     step: int = 0
     steps: int = 0
-    examples: int = 0
     phase: str = ""
     phase_done: int = 0
     phase_total: int = 0

@@ -116,14 +116,13 @@ class Studio:
                     sum(f.severity == "error" or f.kind == "orphan" for f in plan.report.findings) if plan.report else 0
                 )
                 notes = [*plan.warnings, *["Some files were left out of training; the log names them."] * bool(unused)]
-                run.update(
-                    status="queued", steps=plan.steps, examples=plan.examples, queued_at=time.time(), notes=notes
-                )
+                run.update(status="queued", steps=plan.steps, queued_at=time.time(), notes=notes)
                 record = RunRecord(
                     recipe=plan.recipe.name,
                     preset=plan.preset,
                     dataset=plan.dataset,
                     created=time.time(),
+                    examples=plan.examples,
                     settings=settings,
                 )
                 run.write_record(record)
@@ -187,7 +186,7 @@ class Studio:
                 raise InputError(
                     *(f"The setting '{key}' cannot change within a run. Start a new one." for key in fixed)
                 )
-            steps, reached = settings.total_steps(run.stored_state().examples), max(run.checkpoints(), default=0)
+            steps, reached = settings.total_steps(record.examples), max(run.checkpoints(), default=0)
             if steps < reached:
                 raise InputError(f"The run {run.name} is already at step {reached}, so 'steps' cannot be {steps}.")
             run.clear_stop()

@@ -17,11 +17,21 @@ from studio.ui.views import data, monitor, runs, strip, train, use
 log = logging.getLogger(__name__)
 
 View = Callable[[Page], dict[str, Any]]
-TABS: dict[str, View] = {"data": data.view, "train": train.view, "monitor": monitor.view, "runs": runs.view, "use": use.view}
+TABS: dict[str, View] = {
+    "data": data.view,
+    "train": train.view,
+    "monitor": monitor.view,
+    "runs": runs.view,
+    "use": use.view,
+}
 
 # Escaping is on everywhere, which is what keeps file names and captions text.
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("studio.ui"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    loader=jinja2.PackageLoader("studio.ui"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
 _templates.filters |= {
     "duration": duration,
@@ -67,7 +77,11 @@ def answer(site: Site, message: dict[str, Any]) -> dict[str, Any]:
     rendered = {name: _render(name, view, page) for name, view in views.items()}
     digests, known = {name: digest_of(html)[:16] for name, html in rendered.items()}, message.get("known") or {}
     return {
-        "views": {name: {"html": html, "digest": digests[name]} for name, html in rendered.items() if known.get(name) != digests[name]},
+        "views": {
+            name: {"html": html, "digest": digests[name]}
+            for name, html in rendered.items()
+            if known.get(name) != digests[name]
+        },
         "state": page.state.model_dump(),
         "messages": page.messages,
         "download": page.download,

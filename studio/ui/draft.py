@@ -45,7 +45,9 @@ def inspected(page: Page, draft: Draft, dataset: Dataset) -> tuple[Report | None
         with site.lock:
             known, job = site.inspections.get(dataset.name, (None, None))
             if not job or known != key or (job.finished.is_set() and not job.error):
-                job = in_background(Job(lambda progress: datasets.report(dataset, draft.recipe, draft.settings, progress)))
+                job = in_background(
+                    Job(lambda progress: datasets.report(dataset, draft.recipe, draft.settings, progress))
+                )
                 site.inspections[dataset.name] = key, job
         if not job.finished.wait(0.7) or job.error:
             page.busy = not job.error

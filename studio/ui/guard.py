@@ -27,6 +27,8 @@ class SameOriginOnly:
         self.app, self.shared = app, shared
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refuse = scope["type"] == "http" and is_foreign(Headers(scope=scope), scope["method"], scope["path"], self.shared)
+        refuse = scope["type"] == "http" and is_foreign(
+            Headers(scope=scope), scope["method"], scope["path"], self.shared
+        )
         answer = PlainTextResponse("Open the studio at the address that it printed.", 403) if refuse else self.app
         await answer(scope, receive, send)

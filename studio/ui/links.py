@@ -35,7 +35,9 @@ def signed_in_as(request: Request) -> str | None:
     app = request.app
     if app.auth is None:
         return ""
-    cookie = request.cookies.get(f"access-token-{app.cookie_id}") or request.cookies.get(f"access-token-unsecure-{app.cookie_id}")
+    cookie = request.cookies.get(f"access-token-{app.cookie_id}") or request.cookies.get(
+        f"access-token-unsecure-{app.cookie_id}"
+    )
     user: str | None = app.tokens.get(cookie)
     return user
 

@@ -34,5 +34,7 @@ def comparison(links: Links, item: Item, how: str, resolution: int) -> list[str]
     """One picture, or two to wipe between."""
     size = buckets.bucket_for(item.target.size, resolution) if how == "model" else _size_within(item.target.size, LARGE)
     if how == "edges" and (input := item.input):
-        return [links.picture(("edges", input.identity, item.target.identity), lambda: _overlay(input, item.target, size))]
+        return [
+            links.picture(("edges", input.identity, item.target.identity), lambda: _overlay(input, item.target, size))
+        ]
     return [at_size(links, picture, size) for picture in item.pictures]

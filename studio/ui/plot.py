@@ -25,7 +25,10 @@ def _extremes(values: np.ndarray) -> np.ndarray:
     width = -(-len(values) // (POINTS // 2))
     stretches = np.pad(values, (0, -len(values) % width), constant_values=np.nan).reshape(-1, width)
     starts = np.arange(len(stretches)) * width
-    lows, highs = np.nan_to_num(stretches, nan=np.inf).argmin(axis=1), np.nan_to_num(stretches, nan=-np.inf).argmax(axis=1)
+    lows, highs = (
+        np.nan_to_num(stretches, nan=np.inf).argmin(axis=1),
+        np.nan_to_num(stretches, nan=-np.inf).argmax(axis=1),
+    )
     return np.unique(np.concatenate([starts + lows, starts + highs]))
 
 

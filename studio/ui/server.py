@@ -35,7 +35,8 @@ def build(site: Site) -> gr.Blocks:
     plotly = site.links.file(Path(str(resources.files("plotly"))) / "package_data" / "plotly.min.js")
     scripts = "\n".join((STATIC / f"{name}.js").read_text("utf-8") for name in ("patch", "plot", "uploads", "studio"))
     plain: dict[str, Any] = {"apply_default_css": False, "elem_classes": "host"}
-    with gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True) as blocks:
+    blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
+    with blocks:
         gr.HTML(
             html_template='<header data-view="strip"></header><div id="toasts" role="status"></div>',
             js_on_load=f"const PLOTLY = '{plotly}';\n{scripts}",
@@ -82,13 +83,21 @@ def running(studio: Studio, port: int | None = None, share: bool = False) -> Ite
             enable_monitoring=False,
             footer_links=[],
             favicon_path=STATIC / "icon.svg",
-            theme=gr.themes.Base(primary_hue="orange", neutral_hue="stone", font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+            theme=gr.themes.Base(
+                primary_hue="orange", neutral_hue="stone", font=["system-ui", "sans-serif"], font_mono=["monospace"]
+            ),
             css_paths=STATIC / "studio.css",
-            app_kwargs={"routes": [Route(links.ROUTE, site.links.serve)], "middleware": [Middleware(SameOriginOnly, shared=share)]},
+            app_kwargs={
+                "routes": [Route(links.ROUTE, site.links.serve)],
+                "middleware": [Middleware(SameOriginOnly, shared=share)],
+            },
         )
         try:
             if login:
-                print(f"Public link: {public or 'none; the tunnel could not be opened'}\nSign in as {login[0]} with {login[1]}")
+                print(
+                    f"Public link: {public or 'none; the tunnel could not be opened'}\n"
+                    f"Sign in as {login[0]} with {login[1]}"
+                )
             yield local
         finally:
             blocks.close(verbose=False)
@@ -97,7 +106,9 @@ def running(studio: Studio, port: int | None = None, share: bool = False) -> Ite
 def serve(studio: Studio, port: int | None, browser: bool, share: bool) -> None:
     studio.workspace.root.mkdir(parents=True, exist_ok=True)
     layout = "%(asctime)s %(name)s %(message)s"
-    logging.basicConfig(filename=studio.workspace.root / "studio.log", encoding="utf-8", level=logging.WARNING, format=layout)
+    logging.basicConfig(
+        filename=studio.workspace.root / "studio.log", encoding="utf-8", level=logging.WARNING, format=layout
+    )
     with running(studio, port, share) as address:
         print(f"Diptych is at {address}\nKeep this window open; Ctrl+C saves any training and closes.", flush=True)
         studio.device()

@@ -48,7 +48,14 @@ class Trained:
 def trained(request, bases, pairs, tmp_path_factory):
     family, recipe, _ = ROUTES[request.param]
     models = [bases.folder(family), *([bases.controlnet(family)] if "controlnet" in request.param else [])]
-    settings = tiny.QUICK | {"base": str(models[0]), "alpha": 1.5, "lr": 0.03, "ema": 0, "guidance": 2, "export_precision": "fp32"}
+    settings = tiny.QUICK | {
+        "base": str(models[0]),
+        "alpha": 1.5,
+        "lr": 0.03,
+        "ema": 0,
+        "guidance": 2,
+        "export_precision": "fp32",
+    }
     settings |= {"controlnet": str(models[1]), "control_strength": 0.7} if models[1:] else {}
     settings |= {"image_guidance": 1.5} if recipe == "pairs" else {"preview_prompts": ""}
     with Studio(tmp_path_factory.mktemp("home")) as studio:
@@ -59,7 +66,9 @@ def stock_pipeline(trained):
     parts = {"controlnet": diffusers.ControlNetModel.from_pretrained(trained.models[1])} if trained.models[1:] else {}
     pipe = getattr(diffusers, ROUTES[trained.route][2]).from_pretrained(trained.models[0], **parts)
     if "klein" not in trained.route:
-        pipe.scheduler = diffusers.EulerDiscreteScheduler.from_config(pipe.scheduler.config, timestep_spacing="trailing")
+        pipe.scheduler = diffusers.EulerDiscreteScheduler.from_config(
+            pipe.scheduler.config, timestep_spacing="trailing"
+        )
     if "concat" in trained.route:
         pipe.unet.conv_in = torch.nn.Conv2d(8, pipe.unet.conv_in.out_channels, 3, padding=1)
         pipe.unet.register_to_config(in_channels=8)
@@ -149,7 +158,9 @@ def test_a_few_examples_can_be_overfitted(trained):
 def test_the_card_s_example_reproduces_the_preview_when_alpha_is_not_the_rank(trained):
     folder = Path(trained.summary["exports"]["lora"]).parent
     assert (folder / "example.py").read_text("utf-8") in (folder / "README.md").read_text("utf-8")
-    before, after = (Image.open(trained.run.preview_folder(step) / "0_after.png") for step in (0, trained.summary["checkpoint"]))
+    before, after = (
+        Image.open(trained.run.preview_folder(step) / "0_after.png") for step in (0, trained.summary["checkpoint"])
+    )
 
     output = run_example(folder, *trained.models)
 
@@ -162,7 +173,9 @@ def test_every_other_format_reproduces_it_too_and_leaks_no_path(trained, format)
     export = trained.studio.export(trained.run, format).result()
 
     for path in export.folder.rglob("*"):
-        assert path.is_dir() or not any(str(root).encode() in path.read_bytes() for root in (trained.models[0].parents[1], Path.cwd()))
+        assert path.is_dir() or not any(
+            str(root).encode() in path.read_bytes() for root in (trained.models[0].parents[1], Path.cwd())
+        )
     assert {"README.md", "before_after.png", "comfyui_workflow.json"} <= {path.name for path in export.folder.iterdir()}
     after = Image.open(trained.run.preview_folder(export.step) / "0_after.png")
     assert distance(run_example(export.folder, *trained.models), after) < 0.1

@@ -43,7 +43,11 @@ def lines_on_nothing(mode):
 
 def depth_map(suffix, dtype=np.uint16, top=65535):
     ramp = np.tile(np.linspace(0, 1, 128), (96, 1))
-    return suffix, encoded(Image.fromarray((ramp * top).astype(dtype)), suffix), Image.fromarray((ramp * 255).astype(np.uint8))
+    return (
+        suffix,
+        encoded(Image.fromarray((ramp * top).astype(dtype)), suffix),
+        Image.fromarray((ramp * 255).astype(np.uint8)),
+    )
 
 
 def colour_keyed(depth, colour_type, row, key):
@@ -53,7 +57,13 @@ def colour_keyed(depth, colour_type, row, key):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 2, 1, depth, colour_type, 0, 0, 0))
-    content = b"\x89PNG\r\n\x1a\n" + header + chunk(b"tRNS", key) + chunk(b"IDAT", zlib.compress(b"\0" + row)) + chunk(b"IEND", b"")
+    content = (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + chunk(b"tRNS", key)
+        + chunk(b"IDAT", zlib.compress(b"\0" + row))
+        + chunk(b"IEND", b"")
+    )
     return ".png", content, Image.fromarray(np.array([[255, 0]], np.uint8))
 
 
@@ -66,7 +76,9 @@ def with_profile():
 
 FILES = {
     **{f"EXIF orientation {n}": lambda n=n: oriented(n) for n in _STORED_AS},
-    **{f"turned {suffix}": lambda suffix=suffix: oriented(6, suffix) for suffix in (".tiff", ".webp", ".heic", ".avif")},
+    **{
+        f"turned {suffix}": lambda suffix=suffix: oriented(6, suffix) for suffix in (".tiff", ".webp", ".heic", ".avif")
+    },
     **{f"lines on transparent {mode}": lambda mode=mode: lines_on_nothing(mode) for mode in ("RGBA", "LA", "P")},
     "16-bit PNG": lambda: depth_map(".png"),
     "16-bit TIFF": lambda: depth_map(".tif"),
@@ -76,5 +88,8 @@ FILES = {
     "16-bit RGB with a colour key": lambda: colour_keyed(16, 2, b"\x40\x01" * 3 + bytes(6), b"\x40\x01" * 3),
     "CMYK": lambda: (".jpg", encoded(render().convert("CMYK"), ".jpg"), render()),
     "colour profile": with_profile,
-    **{suffix: lambda s=suffix: (s, encoded(render(), s), render()) for suffix in (".webp", ".avif", ".tiff", ".bmp", ".heic")},
+    **{
+        suffix: lambda s=suffix: (s, encoded(render(), s), render())
+        for suffix in (".webp", ".avif", ".tiff", ".bmp", ".heic")
+    },
 }

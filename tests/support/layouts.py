@@ -85,9 +85,16 @@ LAYOUTS = {
     "control1": lambda: named("control1/{}.png", "images/{}.png", "control1/{}.txt"),
     "source": lambda: named("source/{}.png", "images/{}.png", "captions/{}.txt"),
     "trainA and trainB": lambda: named("trainA/{}.png", "trainB/{}.png", "trainB/{}.txt"),
-    "deep": lambda: named("Mina bilder/tränade 图 [v2]/input/{}.png", "Mina bilder/tränade 图 [v2]/target/{}.png", "Mina bilder/tränade 图 [v2]/target/{}.txt"),
+    "deep": lambda: named(
+        "Mina bilder/tränade 图 [v2]/input/{}.png",
+        "Mina bilder/tränade 图 [v2]/target/{}.png",
+        "Mina bilder/tränade 图 [v2]/target/{}.txt",
+    ),
     "unknown folder names": lambda: named("skisser/{}.png", "bilder/{}.png", "bilder/{}.txt"),
-    "OneTrainer": lambda: named("{}-condlabel.png", "{}.jpg", "{}.txt") | {f"{id}-masklabel.png": Image.new("L", (128, 128), 255) for id in IDS},
+    "OneTrainer": lambda: (
+        named("{}-condlabel.png", "{}.jpg", "{}.txt")
+        | {f"{id}-masklabel.png": Image.new("L", (128, 128), 255) for id in IDS}
+    ),
     "two extensions": lambda: named("{}.png", "{}.jpg", "{}.txt"),
     "two extensions, the sketch a JPEG": lambda: named("{}.jpg", "{}.png", "{}.txt"),
     "pix2pix": side_by_side,

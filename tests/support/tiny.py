@@ -81,7 +81,13 @@ def sd15():
     )
     scheduler = diffusers.PNDMScheduler(skip_prk_steps=True, steps_offset=1, **_BETAS)
     return diffusers.StableDiffusionPipeline(
-        diffusers.AutoencoderKL(**_VAE), *_clip("CLIPTextModel", 8), unet, scheduler, None, None, requires_safety_checker=False
+        diffusers.AutoencoderKL(**_VAE),
+        *_clip("CLIPTextModel", 8),
+        unet,
+        scheduler,
+        None,
+        None,
+        requires_safety_checker=False,
     )
 
 
@@ -94,8 +100,16 @@ def klein():
     tokenizer = transformers.Qwen2Tokenizer(vocabulary, [])
     tokenizer.chat_template = "user: {{ messages[0].content }} assistant:"
     # The pipeline reads hidden states 9, 18 and 27.
-    sizes = {"hidden_size": 4, "intermediate_size": 4, "head_dim": 4, "num_attention_heads": 1, "num_key_value_heads": 1}
-    text = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(vocab_size=len(vocabulary), num_hidden_layers=28, **sizes))
+    sizes = {
+        "hidden_size": 4,
+        "intermediate_size": 4,
+        "head_dim": 4,
+        "num_attention_heads": 1,
+        "num_key_value_heads": 1,
+    }
+    text = transformers.Qwen3ForCausalLM(
+        transformers.Qwen3Config(vocab_size=len(vocabulary), num_hidden_layers=28, **sizes)
+    )
     vae = diffusers.AutoencoderKLFlux2(**_VAE)
     vae.bn.running_mean.normal_(std=0.1)
     vae.bn.running_var.uniform_(0.05, 0.2)
@@ -110,6 +124,11 @@ def klein():
         axes_dims_rope=(4, 4, 4, 4),
         guidance_embeds=False,
     )
+    for weight in (transformer.proj_out.weight, vae.decoder.conv_out.weight):
+        weight.data *= 2  # a LoRA inside can steer the output only as far as these let it
+    for name, weight in transformer.named_parameters():
+        if "modulation" in name:  # the gates on each block, which start nearly shut
+            weight.data *= 10
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
     return diffusers.Flux2KleinPipeline(scheduler, vae, text, tokenizer, transformer)
 

@@ -29,7 +29,7 @@ def _peft_names(updates: Updates, prefix: str) -> Tensors:
 
 
 def kohya_tensors(family: Family, updates: Updates) -> Tensors:
-    tensors = {}
+    tensors: Tensors = {}
     for name, update in family.kohya_updates(updates).items():
         key = "lora_unet_" + name.replace(".", "_")
         tensors |= {
@@ -85,6 +85,10 @@ def read_foreign(family: Family, path: Path) -> tuple[dict[str, lora.Update], in
     try:
         # From the file where possible: its header may be the only place that states alpha.
         family.pipeline().load_lora_weights(*([str(path)] if len(own) == len(tensors) else [dict(own)]))
-        return lora.read_updates(family.denoiser), len(tensors) - len(own)
+        updates = lora.read_updates(family.denoiser)
+        # diffusers drops without a word the layers that it cannot place.
+        if len(updates) < (layers := sum(key.endswith(("down.weight", "lora_A.weight")) for key in own)):
+            raise ValueError(f"only {len(updates)} of its {layers} layers exist in the base")
+        return updates, len(tensors) - len(own)
     finally:
         family.denoiser.unload_lora()

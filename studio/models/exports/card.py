@@ -38,16 +38,15 @@ def _loading(family: Family, usage: Usage, options: str) -> list[str]:
     file, config = (repr(usage.file), config_beside(Path(usage.file)).name) if exported else ("BASE", published)
     # diffusers takes every SDXL file for a 4-channel one, so the denoiser is loaded by itself.
     channels = f", in_channels={parts.base.in_channels}" if parts.base.in_channels and not exported else ""
-    denoiser = f'{part} = diffusers.{parts.index[part][1]}.from_single_file({file}, config={config!r}, subfolder="{part}"{channels}, torch_dtype=dtype)'
+    where = f'{file}, config={config!r}, subfolder="{part}"{channels}'
+    denoiser = f"{part} = diffusers.{parts.index[part][1]}.from_single_file({where}, torch_dtype=dtype)"
     if "vae" in family.traits.in_single_file:
         return [
             denoiser,
             f"pipe = diffusers.{pipeline}.from_single_file({file}, config={config!r}, {part}={part}, {options})",
         ]
-    return [
-        denoiser,
-        f"pipe = diffusers.{pipeline}.from_pretrained({repr(published) if parts.file else 'BASE'}, {part}={part}, {options})",
-    ]
+    rest = repr(published) if parts.file else "BASE"
+    return [denoiser, f"pipe = diffusers.{pipeline}.from_pretrained({rest}, {part}={part}, {options})"]
 
 
 def python_example(family: Family, usage: Usage) -> str:
@@ -102,7 +101,10 @@ def _markdown(family: Family, story: Story, example: str, files: list[str]) -> s
             for name, value in story.after.items()
         ]
     lines += ["", "## Use", "", story.how_to_load, ""]
-    comfy = f"For ComfyUI, take the `lora` or `checkpoint` export, drop `{WORKFLOW}` on the canvas and pick the files in its loaders."
+    comfy = (
+        f"For ComfyUI, take the `lora` or `checkpoint` export, drop `{WORKFLOW}` on the canvas "
+        "and pick the files in its loaders."
+    )
     lines += [comfy + " ComfyUI knows only full-size models, so it cannot run this one." * (base.kind == "starter"), ""]
     lines += [f"In Python, from this folder (`{SNIPPET}`):", "", f"{fence}python", example + fence, ""]
     lines += ["## Checks passed", "", *(f"- {check}." for check in story.checks), ""]

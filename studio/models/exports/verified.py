@@ -18,7 +18,8 @@ def _check_weights(updates: Mapping[str, lora.Update], dtype: torch.dtype) -> li
     for name, update in updates.items():
         if not (update.down.to(dtype).isfinite().all() and update.up.to(dtype).isfinite().all()):
             raise StudioError(
-                f"The export was refused: {name} holds a NaN or an infinity. Export an earlier checkpoint, or lower 'lr'."
+                f"The export was refused: {name} holds a NaN or an infinity. "
+                "Export an earlier checkpoint, or lower 'lr'."
             )
     if not any(update.up.to(dtype).any() for update in updates.values()):
         raise StudioError(
@@ -43,7 +44,10 @@ def _check_prediction(trained: torch.Tensor, bare: torch.Tensor, loaded: torch.T
     error, effect = (float((trained - other).norm() / trained.norm()) for other in (loaded, bare))
     if not error <= 0.05 * effect + 4 * rounding + 1e-5:
         raise StudioError(f"its prediction is {error:.1%} off the trained model's")
-    return f"Read back through the stock loader, it predicts within {error:.3%} of the trained model; the base alone is {effect:.1%} off"
+    return (
+        f"Read back through the stock loader, it predicts within {error:.3%} of the trained model; "
+        f"the base alone is {effect:.1%} off"
+    )
 
 
 def write_verified(

@@ -26,7 +26,7 @@ def _sums(state: Tensors) -> dict[str, float]:
 
 
 def _save_part(part: Any, folder: Path, weights: bool) -> None:
-    if weights or not isinstance(part, torch.nn.Module):
+    if weights or not bases.has_weights(folder.name):
         part.save_pretrained(folder)
     elif hasattr(part, "save_config"):
         part.save_config(folder)

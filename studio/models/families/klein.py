@@ -74,9 +74,9 @@ class Klein(Family):
         "feedforward": r".*\.ff(_context)?\.linear_(in|out)",
     }
     lora_metadata: ClassVar[Mapping[str, str]] = {
-        "ss_base_model_version": "flux2_klein",
+        "ss_base_model_version": "flux_2_klein_4b",
         "ss_network_module": "networks.lora_flux_2",
-        "modelspec.architecture": "flux.2-klein/lora",
+        "modelspec.architecture": "Flux.2-klein-4b/lora",
     }
 
     @property

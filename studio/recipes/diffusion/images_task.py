@@ -38,7 +38,7 @@ class ImagesTask(DiffusionTask[ImagesSettings]):
                 request.prompt,
                 output,
                 None,
-                item and item.target.fitted(request.size),
+                item.target.fitted(request.size) if item else None,
             )
             for index, (item, request, output) in enumerate(zip(items, requests, outputs, strict=True))
         ]

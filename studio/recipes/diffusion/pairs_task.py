@@ -58,7 +58,7 @@ class PairsTask(DiffusionTask[PairsSettings]):
 
     def _request(self, item: Item, input: Picture | None) -> Request:
         size = self.example(item).size
-        return Request(item.caption, size, self.settings.seed, input and input.fitted(size))
+        return Request(item.caption, size, self.settings.seed, input.fitted(size) if input else None)
 
     def requests(self) -> list[Request]:
         return [self._request(item, item.input) for item in self.shown]

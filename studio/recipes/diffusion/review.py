@@ -33,7 +33,7 @@ def review_data(review: Review, report: PictureReport, settings: DiffusionSettin
         review.errors.append("Every example is marked as held out, which leaves none to train on.")
     elif (settings.held_out or 0) >= report.count:
         review.errors.append(
-            f"The setting 'held_out' is {settings.held_out}, but the dataset has only {plural(report.count, 'example')}."
+            f"The setting 'held_out' is {settings.held_out}, but there are only {plural(report.count, 'example')}."
         )
     elif not held_out:
         review.warnings.append("Nothing is held out, so previews show training examples and prove nothing.")
@@ -67,7 +67,8 @@ def _review_hardware(
                 "" if settings.gradient_checkpointing else ", or turn on gradient_checkpointing"
             )
             review.hardware_notes.append(
-                f"This needs about {readable_size(review.memory_bytes)} and the device has {readable_size(device.total_bytes)}. "
+                f"This needs about {readable_size(review.memory_bytes)} "
+                f"and the device has {readable_size(device.total_bytes)}. "
                 f"It may run out of memory or, on Windows, spill into system RAM and crawl. {advice}."
             )
 

@@ -19,7 +19,7 @@ def ssim(output: Image.Image, target: Image.Image) -> float:
 
 def _palette(images: Sequence[Image.Image]) -> np.ndarray:
     pixels = np.concatenate([np.asarray(image.resize((64, 64))).reshape(-1, 3) for image in images])
-    return np.histogramdd(pixels, bins=6, range=[(0, 256)] * 3)[0] / len(pixels)
+    return np.asarray(np.histogramdd(pixels, bins=6, range=[(0, 256)] * 3)[0] / len(pixels))
 
 
 def palette_match(outputs: Sequence[Image.Image], targets: Sequence[Image.Image]) -> float:

@@ -148,7 +148,7 @@ class DiffusionTask(Task, Generic[S]):
         return figures
 
     def generate(self, requests: Sequence[Request], phase: str, sampling: Sampling | None = None) -> list[Image.Image]:
-        made = {}
+        made: dict[int, Image.Image] = {}
         for batch in self.progress.each(phase, self._in_batches(requests)):
             images = self.family.generate([requests[i] for i in batch], self.encoded, sampling or self.sampling)
             made |= dict(zip(batch, images, strict=True))
@@ -187,7 +187,7 @@ class DiffusionTask(Task, Generic[S]):
                 return self.family.predict(batch.noised, batch.conditioning)
 
         fallback = Request(
-            probe.item.caption, probe.size, self.settings.seed, probe.input and probe.input.fitted(probe.size)
+            probe.item.caption, probe.size, self.settings.seed, probe.input.fitted(probe.size) if probe.input else None
         )
         chosen = next(known for known in self.formats if known.name == format)
         job = publish.Job(

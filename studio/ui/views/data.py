@@ -54,8 +54,12 @@ def _charts(items: list[Item], resolution: int) -> dict[str, list[tuple[str, int
         shapes[bucket_for(size, resolution)] += count
     bands = [f"under {_SIZE_BANDS[0]}", *(f"{band} and up" for band in _SIZE_BANDS)]
     return {
-        "Shorter side, in pixels": [(bands[band], sides[band]) for band in range(min(sides, default=0), max(sides, default=-1) + 1)],
-        f"Buckets at {resolution} px": [(f"{w} x {h}", n) for (w, h), n in sorted(shapes.items(), key=lambda s: s[0][0] / s[0][1])],
+        "Shorter side, in pixels": [
+            (bands[band], sides[band]) for band in range(min(sides, default=0), max(sides, default=-1) + 1)
+        ],
+        f"Buckets at {resolution} px": [
+            (f"{w} x {h}", n) for (w, h), n in sorted(shapes.items(), key=lambda s: s[0][0] / s[0][1])
+        ],
     }
 
 
@@ -99,7 +103,7 @@ def _report_view(page: Page, draft: Draft, report: PictureReport) -> dict[str, A
 
 def view(page: Page) -> dict[str, Any]:
     draft = read_draft(page)
-    shown = {
+    shown: dict[str, Any] = {
         "datasets": {dataset.name: dataset.record()["title"] for dataset in page.datasets()},
         "dataset": draft.dataset,
         "recipe": draft.recipe,
@@ -129,7 +133,9 @@ def choose(page: Page, dataset: str) -> None:
     state.dataset, state.item, state.page, state.findings_page, state.showing = dataset, "", 0, 0, "all"
 
 
-def _import(page: Page, title: str, zone: str, gather: Callable[[Progress], list[Upload]], spent: Sequence[Upload] = ()) -> None:
+def _import(
+    page: Page, title: str, zone: str, gather: Callable[[Progress], list[Upload]], spent: Sequence[Upload] = ()
+) -> None:
     if zone and zone not in ZONES:
         raise InputError(f"There is no drop zone '{zone}'.")
     datasets, into, recipe = page.studio.datasets, page.dataset(), page.state.recipe
@@ -147,7 +153,7 @@ def _import(page: Page, title: str, zone: str, gather: Callable[[Progress], list
         dataset, replaced = result
         choose(page, dataset.name)
         if replaced:
-            page.say(f"{plural(len(replaced), 'file')} took the place of earlier ones of the same name. Undo brings those back.")
+            page.say(f"{plural(len(replaced), 'file')} replaced earlier ones of the same name. Undo brings those back.")
         elif into:
             page.say("The files were added.")
 

@@ -20,7 +20,9 @@ def field_text(info: SettingInfo, value: Any) -> str:
 
 def _fields(draft: Draft) -> list[tuple[SettingInfo, str]]:
     # The recipe's own settings come last in the model, but they are what a user looks for first.
-    infos = sorted(draft.recipe.settings.infos(), key=lambda info: (not info.path or not info.basic, info.kind == "choices"))
+    infos = sorted(
+        draft.recipe.settings.infos(), key=lambda info: (not info.path or not info.basic, info.kind == "choices")
+    )
     return [(info, draft.values.get(info.key, field_text(info, getattr(draft.settings, info.key)))) for info in infos]
 
 
@@ -81,5 +83,7 @@ def start(page: Page) -> None:
     if not draft.dataset:
         raise InputError("Choose a dataset first.")
     if not page.job("start"):  # a double click starts one run
-        job = in_background(Job(lambda progress: studio.start(draft.preset.name, draft.dataset, draft.values, progress)))
+        job = in_background(
+            Job(lambda progress: studio.start(draft.preset.name, draft.dataset, draft.values, progress))
+        )
         page.follow("start", job, lambda page, run: page.show_run(run.name, "monitor"))

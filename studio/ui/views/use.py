@@ -52,7 +52,9 @@ def _tried(page: Page) -> dict[str, str]:
 
 
 def _widened_path(page: Page, settings: dict[str, Any]) -> Path:
-    return page.studio.workspace.bases / f"{Path(settings['base']).name.removesuffix('.safetensors')}-widened.safetensors"
+    return (
+        page.studio.workspace.bases / f"{Path(settings['base']).name.removesuffix('.safetensors')}-widened.safetensors"
+    )
 
 
 def view(page: Page) -> dict[str, Any]:
@@ -60,10 +62,18 @@ def view(page: Page) -> dict[str, Any]:
         return {"run": None}
     record, kept, recommended = run.record(), list(run.checkpoints()), recommended_step(run)
     recipe = get_recipe(record.recipe)
-    settings, step = recipe.settings.parse(record.settings), page.state.checkpoint if page.state.checkpoint in kept else recommended
-    needs_widening = isinstance(recipe, DiffusionRecipe) and recipe.needs_widened_base(settings) and settings.base != STARTER
+    settings, step = (
+        recipe.settings.parse(record.settings),
+        page.state.checkpoint if page.state.checkpoint in kept else recommended,
+    )
+    needs_widening = (
+        isinstance(recipe, DiffusionRecipe) and recipe.needs_widened_base(settings) and settings.base != STARTER
+    )
     widened = _widened_path(page, record.settings) if needs_widening else None
-    options = [(info, page.state.options.get(info.key, field_text(info, info.default))) for info in recipe.apply_options.infos()]
+    options = [
+        (info, page.state.options.get(info.key, field_text(info, info.default)))
+        for info in recipe.apply_options.infos()
+    ]
     return {
         "run": run,
         "names": run_names(page),

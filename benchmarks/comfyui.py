@@ -1,0 +1,121 @@
+"""Checks full-size exports and their workflows against a ComfyUI checkout, on the meta device.
+
+ComfyUI's own requirements must be importable. Nothing is sampled and no weights are needed.
+"""
+
+import argparse
+import asyncio
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from benchmarks.full_size import meta_family, meta_updates
+from studio.models.exports.adapters import kohya_tensors
+from studio.models.family import Family, Request, Route, Sampling, Usage
+
+ROUTES = {
+    "concat or reference": Route(reads_input=True),
+    "ControlNet, canny": Route(True, "owner/controlnet", "canny"),
+    "ControlNet, invert": Route(True, "owner/controlnet", "invert"),
+    "images": Route(),
+}
+_EXTRAS = ("custom_sampler", "ip2p", "canny", "flux", "edit_model", "model_advanced")
+
+
+def _comfy(name: str) -> Any:
+    return importlib.import_module(f"comfy.{name}")
+
+
+def key_problems(family: Family) -> tuple[str, list[str]]:
+    """Has ComfyUI recognise the one-file checkpoint, build its own model for it, and map the LoRA onto that."""
+    states = {name: family.parts.load(name).state_dict() for name in family.traits.in_single_file}
+    whole = family.single_file(states | {family.traits.denoiser: family.denoiser.state_dict()})
+    prefix = "model.diffusion_model." if family.traits.denoiser == "unet" else ""
+    config = _comfy("model_detection").model_config_from_unet(whole, prefix)
+    config.set_inference_dtype(torch.float16, None)
+    model = config.get_model(whole, prefix, device=torch.device("meta"))
+    theirs = model.state_dict()
+    ours = config.process_unet_state_dict({k.removeprefix(prefix): v for k, v in whole.items() if k.startswith(prefix)})
+    wanted = {name: value.shape for name, value in model.diffusion_model.state_dict().items()}
+    problems = [
+        f"checkpoint: {k}" for k in wanted.keys() | ours.keys() if k not in ours or wanted.get(k) != ours[k].shape
+    ]
+
+    tensors = kohya_tensors(family, meta_updates(family))
+    patches = _comfy("lora").load_lora(tensors, _comfy("lora").model_lora_keys_unet(model, {}), log_missing=False)
+    problems += [
+        f"LoRA: {key} is not mapped" for key in tensors.keys() - {k for p in patches.values() for k in p.loaded_keys}
+    ]
+    for target, patch in patches.items():
+        up, down = patch.weights[:2]
+        if (len(up), *down.shape[1:]) != theirs[target].shape:
+            problems.append(f"LoRA: {target} has another shape")
+    return f"{type(config).__name__}, {len(ours)} tensors, {len(patches)} LoRA layers", problems
+
+
+def _input_problem(value: Any, spec: Any, graph: dict[str, Any], classes: dict[str, Any]) -> str:
+    kind, options = spec[0], spec[1] if len(spec) > 1 else {}
+    if isinstance(value, tuple):
+        given = classes[graph[value[0]]["class_type"]].RETURN_TYPES[value[1]]
+        return "" if given == kind else f"takes {kind}, not {given}"
+    if kind == "COMBO" or isinstance(kind, list):
+        choices = options["options"] if kind == "COMBO" else kind
+        return "" if value in choices or value.endswith((".safetensors", ".png")) else f"has no choice {value}"
+    if not isinstance(value, {"INT": int, "FLOAT": int | float, "STRING": str, "BOOLEAN": bool}[kind]):
+        return f"takes {kind}"
+    return "" if options.get("min", value) <= value <= options.get("max", value) else f"is out of range at {value}"
+
+
+def workflow_problems(graph: dict[str, Any], classes: dict[str, Any]) -> list[str]:
+    if unknown := [node["class_type"] for node in graph.values() if node["class_type"] not in classes]:
+        return [f"there is no node {kind}" for kind in unknown]
+    problems = []
+    for node in graph.values():
+        kind, given = node["class_type"], node["inputs"]
+        declared = classes[kind].INPUT_TYPES()
+        specs = declared.get("required", {}) | declared.get("optional", {})
+        problems += [f"{kind} needs {name}" for name in declared.get("required", {}).keys() - given.keys()]
+        for name, value in given.items():
+            if problem := _input_problem(value, specs[name], graph, classes) if name in specs else "is unknown":
+                problems.append(f"{kind}.{name} {problem}")
+    return problems
+
+
+def _node_classes(checkout: Path) -> dict[str, Any]:
+    sys.path.insert(0, str(checkout))
+    _comfy("cli_args").args.cpu = True
+    (checkout / "input").mkdir(exist_ok=True)  # LoadImage lists it
+    nodes = importlib.import_module("nodes")
+    for name in _EXTRAS:
+        asyncio.run(
+            nodes.load_custom_node(str(checkout / "comfy_extras" / f"nodes_{name}.py"), module_parent="comfy_extras")
+        )
+    return dict(nodes.NODE_CLASS_MAPPINGS)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path)
+    classes, failed = _node_classes(parser.parse_args().checkout.absolute()), False
+    print("ComfyUI", importlib.import_module("comfyui_version").__version__)
+    for name, v_prediction in (("sdxl", False), ("sdxl", True), ("sd15", False), ("klein", False)):
+        for title, route in ROUTES.items():
+            family = meta_family(name, route, v_prediction)
+            if route.controlnet and not family.traits.takes_controlnet:
+                continue
+            found, problems = key_problems(family)
+            request = Request("a house", (1184, 880), 42, Image.new("RGB", (1184, 880)) if route.reads_input else None)
+            for format in ("lora", "checkpoint"):
+                graph = family.workflow(Usage(format, "export.safetensors", request, Sampling(20, 4.0, 1.5)))
+                problems += workflow_problems(graph.nodes, classes)
+            print(f"{name}{' v-prediction' * v_prediction}, {title}: {found}", *problems[:10], sep="\n  ")
+            failed |= bool(problems)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,48 @@
+"""Enough of the Hugging Face Hub, on loopback, to download one repository from."""
+
+import hashlib
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+REPOSITORY, COMMIT = "owner/tiny", "c" * 40
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.files = {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+        self.sent, self.tokens = [], set()
+        self.gated = self.truncating = False
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def _answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        hub, path = self.server, self.path.partition("?")[0]
+        hub.tokens.add(self.headers.get("Authorization"))
+        if path == f"/api/models/{REPOSITORY}":
+            siblings = [{"rfilename": name, "size": len(content)} for name, content in hub.files.items()]
+            return self._answer(200, json.dumps({"id": REPOSITORY, "sha": COMMIT, "siblings": siblings}).encode())
+        if not path.startswith(f"/{REPOSITORY}/resolve/"):
+            return self._answer(404, X_Error_Code="RepoNotFound")
+        if hub.gated:
+            return self._answer(403, X_Error_Code="GatedRepo")
+        content = hub.files[name := path.split("/", 5)[5]]
+        tag = f'"{hashlib.sha256(content).hexdigest()}"'
+        if self.command == "GET":
+            hub.sent.append(name)
+            content = content[:-9] if hub.truncating and name.endswith(".safetensors") else content
+        return self._answer(200, content, ETag=tag, X_Repo_Commit=COMMIT)
+
+    do_HEAD = do_GET  # noqa: N815

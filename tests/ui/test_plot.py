@@ -1,0 +1,25 @@
+import json
+
+from studio.ui.plot import loss_lines
+
+
+def test_a_hundred_thousand_steps_are_thinned_but_keep_their_spikes():
+    rows = [{"step": step, "loss": 1 / step**0.1} for step in range(1, 100_001)]
+    rows[54_320]["loss"], rows[777]["loss"] = 9.0, 0.001
+
+    lines = loss_lines(rows, {})
+
+    raw = dict(zip(lines["raw"]["x"], lines["raw"]["y"], strict=True))
+    assert (raw[54_321], raw[778], lines["smoothed"]["x"][-1]) == (9.0, 0.001, 100_000)
+    assert len(json.dumps(lines)) < 30_000
+
+
+def test_a_skipped_step_is_a_gap_and_not_a_zero():
+    rows = [{"step": 1, "loss": 2.0}, {"step": 2, "loss": None}, {"step": 3, "loss": 2.0}]
+    lines = loss_lines(rows, {0: {"val_loss": 3.0}, 2: {}})
+    assert (lines["raw"]["y"], lines["smoothed"]["y"]) == ([2, None, 2], [2, 2, 2])
+    assert lines["validation"] == {"x": [0], "y": [3]}
+
+
+def test_a_run_without_steps_plots_nothing():
+    assert all(line == {"x": [], "y": []} for line in loss_lines([], {}).values())
