@@ -1,6 +1,6 @@
 """Trains full-size SDXL with random weights for a few steps, and compares the export with a table of keys.
 
-It needs about 14 GB of memory and 8 GB of disk.
+It needs about 19 GB of memory and 8 GB of disk.
 """
 
 import argparse

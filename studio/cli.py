@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
-from studio import __version__, terminal
+from studio import terminal
+from studio.arguments import make_parser
 from studio.engine.worker import Job
 from studio.errors import InputError, StudioError, explain
-from studio.models.bases import list_models
+from studio.files import unused_path
 from studio.progress import Progress
-from studio.recipes.registry import RECIPES, get_recipe
+from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
 from studio.service import Studio
 from studio.service.results import copy_export
@@ -86,6 +87,46 @@ class Commands:
     def resume(self) -> Outcome:
         return self._follow(self.studio.resume(self._run(), self.overrides))
 
+    def clone(self) -> Outcome:
+        return self._follow(self.studio.clone(self._run(), self.overrides))
+
+    def sweep(self) -> Outcome:
+        given = self.arguments
+        runs = self.studio.sweep(given.preset, given.key, given.values, given.data, self.overrides, self.progress)
+        status = 0
+        for run in runs:
+            outcome = self._follow(run)
+            status |= outcome.status
+            if outcome.json["status"] == "stopped":  # Ctrl+C means the whole sweep
+                for other in reversed(runs):
+                    self.studio.stop(other)
+        comparison = self.studio.compare(runs)
+        return Outcome(comparison.as_json(), terminal.comparison_text(comparison), status)
+
+    def compare(self) -> Outcome:
+        comparison = self.studio.compare(self.arguments.runs)
+        return Outcome(comparison.as_json(), terminal.comparison_text(comparison))
+
+    def rename(self) -> Outcome:
+        name = self.studio.rename(self.arguments.run, self.arguments.name).name
+        return Outcome({"run": name}, [f"It is now called {name}."])
+
+    def delete(self) -> Outcome:
+        self.studio.delete(self.arguments.run)
+        return Outcome({"deleted": self.arguments.run}, [f"{self.arguments.run} was deleted."])
+
+    def report(self) -> Outcome:
+        from studio.service.report import write_metrics_csv, write_report
+
+        run, out = self._run(), self.arguments.out.expanduser().absolute()
+        write_report(run, page := unused_path(out, f"{run.name}-report", ".html"))
+        write_metrics_csv(run, table := unused_path(out, f"{run.name}-metrics", ".csv"))
+        return Outcome({"report": str(page), "metrics": str(table)}, [str(page), str(table)])
+
+    def grid(self) -> Outcome:
+        path = str(self._watch(self.studio.grid(self._run(), self.arguments.out, self.arguments.input, self.overrides)))
+        return Outcome({"outputs": [path]}, [path])
+
     def stop(self) -> Outcome:
         self.studio.stop(run := self._run())
         return self._follow(run)
@@ -133,7 +174,7 @@ class Commands:
                 "v_prediction": base.v_prediction,
                 "in_channels": base.in_channels,
             }
-            for path, base in list_models(self.arguments.folder)
+            for path, base in self.studio.models(self.arguments.folder)
         ]
         lines = [f"{model['path']}: {model['family'] or model['error']}" for model in found]
         return Outcome({"models": found}, lines or ["There are no models there."])
@@ -145,67 +186,14 @@ class Commands:
     def serve(self) -> Outcome:
         from studio.ui.server import serve
 
-        serve(self.studio, port=self.arguments.port, browser=not self.arguments.no_browser, share=self.arguments.share)
+        given = self.arguments
+        serve(self.studio, given.port, not given.no_browser, given.share, given.host, given.models)
         return Outcome({"status": "closed"}, [])
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. See '{self.prog} --help'.")
-
-
-def _parser() -> _Parser:
-    parser = _Parser("diptych", description="With no command, opens the studio in your browser.")
-    parser.add_argument("--version", action="version", version=__version__)
-    parser.add_argument("--port", type=int, help="the first port to try (default 7860)")
-    parser.add_argument("--no-browser", action="store_true", help="do not open a browser")
-    parser.add_argument("--share", action="store_true", help="also open a public link, behind a login")
-    parser.add_argument("--json", action="store_true", help="print one JSON object; progress goes to standard error")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-
-    def command(name: str, summary: str, *positional: str, settable: bool = False) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary)
-        sub.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
-        for argument in positional:
-            sub.add_argument(argument, metavar=argument.upper())
-        if settable:
-            sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting")
-        return sub
-
-    inspect = command("inspect", "report on a folder, ZIP or table", "data", settable=True)
-    inspect.add_argument("--recipe", default="pairs", help=f"{', '.join(RECIPES)} (default pairs)")
-    inspect.add_argument("--dump", type=Path, metavar="DIR", help="write each example as it was decoded")
-    for name, summary in (
-        ("plan", "a dry run that writes nothing"),
-        ("train", "train from a preset's name or YAML file"),
-    ):
-        command(name, summary, "preset", settable=True).add_argument(
-            "--data", help="folder, ZIP, table or kept dataset (default: the sample)"
-        )
-    command("resume", "continue a run, or extend it with --set steps=N", "run", settable=True)
-    command("stop", "stop a run that another process is training", "run")
-    command("runs", "list the runs")
-    command("presets", "list the presets")
-    export = command("export", "write and verify an export", "run")
-    export.add_argument("--format", help="lora (default), diffusers, peft, merged or checkpoint")
-    export.add_argument("--precision", help="fp16, bf16 or fp32 (default: the run's export_precision)")
-    apply = command("apply", "use a run's result on new inputs", "run", settable=True)
-    apply.add_argument("input", nargs="+", metavar="INPUT", help="pictures or folders; for an images run, prompts")
-    for sub in (export, apply):
-        sub.add_argument("--out", type=Path, required=True, metavar="DIR")
-        sub.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")
-    widen = command("widen", "give a base the 8 input channels that a concat LoRA needs", "base")
-    widen.add_argument("--out", type=Path, required=True, help="a .safetensors file, or a folder for diffusers")
-    widen.add_argument("--precision", default="fp16", help="fp16 (default), bf16 or fp32")
-    widen.add_argument("--config", default="", help="as the setting base_config")
-    command("models", "list the base models in a folder").add_argument("folder", type=Path, metavar="FOLDER")
-    command("doctor", "check the installation and the device")
-    return parser
 
 
 def _execute(argv: Sequence[str]) -> Outcome:
     try:
-        arguments = _parser().parse_args(argv)
+        arguments = make_parser().parse_args(argv)
         # Whatever a library prints must not end up inside the JSON.
         with (
             redirect_stdout(sys.stderr if arguments.json else sys.stdout),

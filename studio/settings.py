@@ -163,6 +163,9 @@ class RunSettings(Settings):
     eval_every: int = setting(250, "Preview every", "Steps between held-out scores and previews.", ge=1)
     save_every: int = setting(250, "Save every", "Steps between checkpoints. Each preview saves one too.", ge=1)
     keep_checkpoints: int = setting(3, "Checkpoints kept", "The newest ones; the best is kept as well.", ge=1)
+    patience: int | None = setting(
+        None, "Stop early", "Ends the run after so many previews in a row without a better held-out score.", ge=1
+    )
     max_skipped: int = setting(20, "Skip limit", "So many non-finite steps in a row fail the run.", ge=1)
     export_precision: Literal["fp16", "bf16", "fp32"] = setting("fp16", "Export precision", "Of the exported weights.")
     report_to: Literal["none", "tensorboard"] = setting("none", "Report to", "Also write metrics for TensorBoard.")

@@ -9,6 +9,7 @@ from studio.data.report import Report
 from studio.files import readable_size
 from studio.runs.folder import RunState
 from studio.service import Plan
+from studio.service.compare import Comparison
 from studio.text import duration
 
 
@@ -69,6 +70,9 @@ def plan_text(plan: Plan) -> list[str]:
 def summary_text(summary: dict[str, Any]) -> list[str]:
     lines = [f"{summary['run']}: {summary['status']} at step {summary['step']:,} after {duration(summary['seconds'])}."]
     lines += [f"  {text}" for text in (summary["error"], *summary["notes"]) if text]
+    if summary["checkpoint"]:
+        verdict = summary["verdict"]
+        lines.append(f"{verdict['title']}. {verdict['message']} Use the checkpoint at step {summary['checkpoint']:,}.")
     if summary["metrics"]:
         lines.append(f"{'Held out':<24}{'before':>10}{'after':>10}")
         before = summary["baseline"]
@@ -80,6 +84,21 @@ def summary_text(summary: dict[str, Any]) -> list[str]:
     if summary["status"] != "finished":
         lines.append(f"The log is in {summary['folder']}. To go on: resume {summary['run']}")
     return lines
+
+
+def comparison_text(comparison: Comparison) -> list[str]:
+    summaries = comparison.summaries
+    figures = dict.fromkeys(name for summary in summaries for name in summary["metrics"])
+    table = {
+        "": [summary["run"] for summary in summaries],
+        **comparison.differences,
+        **{name: [f"{s['metrics'][name]:.4g}" if name in s["metrics"] else "" for s in summaries] for name in figures},
+        "checkpoint": [summary["checkpoint"] for summary in summaries],
+        "verdict": [summary["verdict"]["title"] for summary in summaries],
+    }
+    width = max(len(str(cell)) for row in table.values() for cell in row) + 2
+    lines = [f"{name:<24}" + "".join(f"{cell!s:<{width}}" for cell in row).rstrip() for name, row in table.items()]
+    return lines + (comparison.warnings or [f"Best on the held-out examples: {comparison.best or 'none was scored'}"])
 
 
 def doctor_text(found: dict[str, Any]) -> list[str]:

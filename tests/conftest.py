@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 # Set before the libraries are imported: no test may reach the real hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -62,3 +63,18 @@ def bases(tmp_path_factory):
 def quick(bases):
     """Settings for a run of a second or two, on a tiny random SDXL."""
     return tiny.QUICK | {"base": str(bases.folder("sdxl"))}
+
+
+@pytest.fixture(autouse=True)
+def tunnel(monkeypatch):
+    """No test may open a real one. A test can set `error`, for the call to raise."""
+    faked = SimpleNamespace(error=None, calls=[])
+
+    def open_tunnel(host, port, *_):
+        faked.calls.append((host, port))
+        if faked.error:
+            raise faked.error
+        return "http://example.gradio.live"
+
+    monkeypatch.setattr("gradio.networking.setup_tunnel", open_tunnel)
+    return faked

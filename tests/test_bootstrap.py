@@ -99,7 +99,21 @@ def test_launch_sh_finds_itself_and_passes_arguments_untouched(tmp_path):
     assert (done.returncode, done.stdout) == (2, "['a b', '$(x) *']\n")
 
 
-def test_launch_bat_is_ascii_with_windows_line_ends():
-    content = (ROOT / "launch.bat").read_bytes()
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+def test_launch_sh_without_python_or_a_way_to_fetch_one_says_so_and_logs_it(tmp_path):
+    shutil.copy(ROOT / "launch.sh", tmp_path)
+    for tool in ("sh", "dirname", "readlink", "tee"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+
+    done = subprocess.run([tmp_path / "launch.sh"], env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+
+    assert done.returncode == 1
+    assert "Install Python" in done.stderr
+    assert "Install Python" in (tmp_path / "launch.log").read_text()
+
+
+@pytest.mark.parametrize("name", ["launch.bat", "share.bat"])
+def test_a_batch_file_is_ascii_with_windows_line_ends(name):
+    content = (ROOT / name).read_bytes()
     assert content.isascii()
     assert content.count(b"\n") == content.count(b"\r\n")

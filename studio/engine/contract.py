@@ -122,10 +122,16 @@ class Recipe(ABC, Generic[S, R]):
     criterion: ClassVar[Criterion] = Criterion()
     inspected_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that `inspect` reads. A report is reused while they and the data are unchanged."""
+    frozen_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that go into a run's own copy of the data, and so cannot change in a clone."""
     routes: ClassVar[tuple[tuple[str, str, str, str], ...]] = ()
     """The ways to go about it: a name, what it is good for, what it needs, and where the result loads."""
     takes_pictures: ClassVar[bool] = False
     """`Task.apply` takes picture files rather than texts."""
+
+    def anchored(self, settings: S) -> S:
+        """Settings that hold from any working folder."""
+        return settings.with_absolute_paths()
 
     @abstractmethod
     def write_sample(self, folder: Path, progress: Progress) -> None:
@@ -143,7 +149,7 @@ class Recipe(ABC, Generic[S, R]):
 
     @abstractmethod
     def freeze(self, report: R, settings: S, run: Run, workspace: Workspace, progress: Progress) -> S:
-        """Gives the run its own copy of the data, and returns settings that hold from any working folder."""
+        """Gives the run its own copy of the data, and returns the anchored settings to store."""
 
     @abstractmethod
     def formats(self, settings: S) -> list[ExportFormat]: ...

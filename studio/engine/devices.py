@@ -1,7 +1,9 @@
 """Chooses the device and the precision, and proves that the device works."""
 
+import ctypes
 import gc
 import shutil
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -89,6 +91,9 @@ def self_test(device: Device) -> None:
 
 def release_memory() -> None:
     gc.collect()
+    # glibc keeps freed memory for reuse, and over a queue of runs that adds up.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     elif torch.backends.mps.is_available():

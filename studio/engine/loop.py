@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -9,10 +10,12 @@ from studio.engine.contract import Context, Task
 from studio.engine.optimiser import Optimiser
 from studio.engine.reporter import Reporter
 from studio.engine.schedule import Order, derive_seed, learning_rate
+from studio.engine.spill import SpillWatch
 from studio.errors import Cancelled, StudioError
 from studio.files import remove, staged
 from studio.runs.choice import Criterion
 from studio.settings import RunSettings
+from studio.text import plural
 
 
 class Loop:
@@ -26,6 +29,7 @@ class Loop:
         self.steps = self.settings.total_steps(len(keys))
         self.model = task.model()
         self.optimiser = Optimiser(task, self.settings, self.device)
+        self.spill = SpillWatch(self.device.kind)
         self.step = self.saved = self.skipped = self.streak = 0
         self._resume()
 
@@ -44,12 +48,13 @@ class Loop:
                 remove(folder)
         self.reporter.write(step=self.step, steps=self.steps, skipped=self.skipped)
 
-    def train(self) -> None:
+    def train(self, between_steps: Callable[[], None] = lambda: None) -> None:
         try:
             if self._evaluation_due() and self.step not in self.run.metrics.evaluations():
                 self._evaluate()
             began, first = time.monotonic(), self.step
-            while self.step < self.steps:
+            while self.step < self.steps and not self._out_of_patience():
+                between_steps()
                 self.progress.update("Training", self.step, self.steps)
                 self._train_step()
                 if self._evaluation_due():
@@ -63,6 +68,15 @@ class Loop:
             self._save()
             raise
 
+    def _out_of_patience(self) -> bool:
+        patience = self.settings.patience
+        if not patience or not self._evaluation_due():
+            return False
+        if stalled := self.criterion.scores_since_best(self.run.metrics.evaluations()) >= patience:
+            since = plural(patience, "preview")
+            self.reporter.note(f"Ended early at step {self.step:,}: the held-out score had not improved for {since}.")
+        return stalled
+
     def _evaluation_due(self) -> bool:
         # Nothing is saved during a streak, so the checkpoints from before it are not pushed out.
         return self.step == self.steps or (self.step % self.settings.eval_every == 0 and not self.streak)
@@ -73,7 +87,10 @@ class Loop:
         # Dropout draws from the global generator, whatever a preview did to it meanwhile.
         torch.manual_seed(derive_seed(self.settings.seed, "dropout", self.step))
         lr = learning_rate(self.settings, self.step, self.steps)
+        began = time.monotonic()
         figures = self.optimiser.step(self.order.batches(self.step), lr, self.step, self.progress)
+        if warning := self.spill.warning(time.monotonic() - began):
+            self.reporter.note(warning)
         self.step += 1
         self.streak = 0 if figures else self.streak + 1
         self.skipped += figures is None

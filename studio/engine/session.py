@@ -1,8 +1,8 @@
 """The three things the worker does with a run: train it, export it and apply it."""
 
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ from studio.runs.exports import Export, export_folder
 from studio.runs.folder import Run
 from studio.runs.store import RunStore
 from studio.settings import Settings
+
+Guests = Callable[[Path, Task], None]
+"""Serves, with the training's own task, the tries that wait for this run's folder."""
 
 
 def _context(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progress: Progress) -> Context[Any]:
@@ -45,13 +48,15 @@ def _export(task: Task, context: Context[Any], format: str, precision: str, step
     return export
 
 
-def _train_and_export(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, reporter: Reporter) -> None:
+def _train_and_export(
+    recipe: Recipe[Any, Any], run: Run, workspace: Workspace, reporter: Reporter, guests: Guests
+) -> None:
     context = _context(recipe, run, workspace, reporter.progress)
     reporter.start(context.device.label, context.settings.report_to == "tensorboard")
     context.progress.update("Starting")
     sweep_partial(run.folder)
     task = recipe.build(context)
-    Loop(task, context, recipe.criterion, reporter).train()
+    Loop(task, context, recipe.criterion, reporter).train(lambda: guests(run.folder, task))
     step = recipe.criterion.recommended(run.metrics.evaluations(), run.checkpoints())
     if step is None:
         raise StudioError(f"The checkpoints of {run.name} were deleted while it ran, so there is nothing to export.")
@@ -61,14 +66,18 @@ def _train_and_export(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, 
 
 
 def train(
-    recipes: Callable[[str], Recipe[Any, Any]], run: Run, workspace: Workspace, should_stop: Callable[[], bool]
+    recipes: Callable[[str], Recipe[Any, Any]],
+    run: Run,
+    workspace: Workspace,
+    should_stop: Callable[[], bool],
+    guests: Guests,
 ) -> None:
     """Takes a claimed run to finished, stopped or failed. The outcome is in its folder, not raised."""
     reporter = Reporter(run, lambda: should_stop() or run.stop_requested())
     status, message, details = "finished", "", ""
     try:
         with RunStore(workspace).training_turn(run, reporter.progress):
-            _train_and_export(recipes(run.record().recipe), run, workspace, reporter)
+            _train_and_export(recipes(run.record().recipe), run, workspace, reporter, guests)
     except Cancelled:
         status = "stopped"
     except Exception as error:
@@ -88,18 +97,23 @@ def export(
     return _export(recipe.build(context), context, format, precision, step)
 
 
-def apply(
-    recipe: Recipe[Any, Any],
-    run: Run,
-    workspace: Workspace,
-    inputs: Sequence[str],
-    options: Settings,
-    step: int,
-    folder: Path,
-    progress: Progress,
-) -> list[Path]:
+@contextmanager
+def applying(
+    recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progress: Progress, lent: Task | None
+) -> Iterator[Callable[[Sequence[str], Settings, int, Path], list[Path]]]:
+    """Loads the model once for any number of uses. A task lent by a training gets its weights back."""
     context = _context(recipe, run, workspace, progress)
-    task = recipe.build(context)
-    _load_result(task, run, step)
-    with torch.no_grad(), context.device.autocast():
-        return task.apply(inputs, options, folder)
+    task = lent or recipe.build(context)
+    live = {name: weight.detach().clone() for name, weight in trainable(task).items()} if lent else {}
+
+    def apply(inputs: Sequence[str], options: Settings, step: int, folder: Path) -> list[Path]:
+        progress.check()
+        _load_result(task, run, step)
+        with torch.no_grad(), context.device.autocast():
+            return task.apply(inputs, options, folder)
+
+    try:
+        yield apply
+    finally:
+        if lent:
+            assign(trainable(task), live)

@@ -11,7 +11,8 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar, cast
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
 
 from studio.errors import Cancelled, InputError, StudioError, explain
 from studio.progress import Progress
@@ -43,6 +44,8 @@ class Job(Generic[T]):
         return self._stop.is_set()
 
     def execute(self) -> None:
+        if self.finished.is_set():  # it was served as a guest
+            return
         try:
             self._value = self._work(Progress(self._on_update, self.stopping))
         except Cancelled:
@@ -70,15 +73,35 @@ class Worker:
         self._serial = itertools.count()
         self._current: Job[object] | None = None
         self._closing = False
+        self._guests: list[tuple[Path, Job[object]]] = []
+        self.lent: Any = None
+        """While a guest job runs, the task of the training that it interrupts."""
         # A daemon with an exit hook: a script that forgets to close neither hangs nor dies mid-save.
         self._thread = threading.Thread(target=self._serve, name="diptych-worker", daemon=True)
         self._thread.start()
         atexit.register(self.close)
 
-    def submit(self, job: Job[T], *, background: bool = False) -> Job[T]:
-        """Background jobs, the trainings, let a waiting export or try go first."""
+    def submit(self, job: Job[T], *, background: bool = False, guest_of: Path | None = None) -> Job[T]:
+        """Background jobs, the trainings, let a waiting export or try go first.
+
+        A guest of a run's folder does not wait while that run trains: it is served between two steps.
+        """
+        if guest_of:
+            self._guests.append((guest_of, cast(Job[object], job)))
         self._jobs.put((int(background), next(self._serial), cast(Job[object], job)))
         return job
+
+    def serve_guests(self, folder: Path, task: Any) -> None:
+        for host, job in list(self._guests):
+            if host == folder:
+                self.lent = task
+                job.execute()
+                self.lent = None
+        self._forget_served_guests()
+
+    def _forget_served_guests(self) -> None:
+        for guest in [guest for guest in self._guests if guest[1].finished.is_set()]:
+            self._guests.remove(guest)
 
     def _serve(self) -> None:
         while job := self._jobs.get()[2]:
@@ -87,6 +110,7 @@ class Worker:
                 job.cancel()
             job.execute()
             self._current = job = None
+            self._forget_served_guests()
             if devices := sys.modules.get("studio.engine.devices"):
                 devices.release_memory()
 

@@ -33,12 +33,16 @@ class Base:
     zero_terminal_snr: bool = False
 
 
+def is_hub_name(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name)) and not name.lower().endswith((".safetensors", *PICKLES))
+
+
 def local_path(name: str, setting: str) -> Path | None:
     """None for a hub name."""
     path = Path(name).expanduser()
     if name and path.exists():
         return path.absolute()
-    if _HUB_NAME.fullmatch(name) and not name.lower().endswith((".safetensors", *PICKLES)):
+    if is_hub_name(name):
         return None
     raise InputError(
         f"The setting '{setting}' is '{name}', which is neither an existing path nor a hub name like owner/model."

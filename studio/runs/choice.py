@@ -1,4 +1,4 @@
-"""Which checkpoint to use."""
+"""Which checkpoint to use, and when more training has stopped helping."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,18 +13,27 @@ MARGIN = 0.02
 class Criterion:
     metric: str = "val_loss"
     lower_is_better: bool = True
+    label: str = "The held-out loss"
 
-    def _costs(self, scores: Scores) -> dict[int, float]:
-        sign = 1 if self.lower_is_better else -1
-        return {step: sign * row[self.metric] for step, row in scores.items() if step and self.metric in row}
+    def cost(self, value: float) -> float:
+        return value if self.lower_is_better else -value
+
+    def costs(self, scores: Scores) -> dict[int, float]:
+        """For each step scored since training began; lower is better."""
+        return {step: self.cost(row[self.metric]) for step, row in scores.items() if step and self.metric in row}
 
     def best(self, scores: Scores, kept: Collection[int]) -> int | None:
-        costs = self._costs(scores)
+        costs = self.costs(scores)
         return min((step for step in kept if step in costs), key=costs.__getitem__, default=None)
 
     def recommended(self, scores: Scores, kept: Collection[int]) -> int | None:
         """The newest checkpoint, unless the held-out score has since got worse than an earlier one's."""
-        costs, best = self._costs(scores), self.best(scores, kept)
+        costs, best = self.costs(scores), self.best(scores, kept)
         if best is not None and costs[max(costs)] - costs[best] > MARGIN * abs(costs[best]):
             return best
         return max(kept, default=None)
+
+    def scores_since_best(self, scores: Scores) -> int:
+        costs = self.costs(scores)
+        best = self.best(scores, costs) or 0
+        return sum(step > best for step in costs)

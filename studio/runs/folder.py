@@ -77,6 +77,13 @@ class Run:
         except ValueError as error:
             raise InputError(f"{self.name}/run.json is damaged.") from error
 
+    def fingerprints(self) -> dict[str, str]:
+        """Of the training and the held-out examples. Equal data gives equal ones, whatever the files are called."""
+        try:
+            return dict(read_json(self.data / "dataset.json")["fingerprints"])
+        except (OSError, ValueError, KeyError):
+            return {}
+
     def readable(self) -> bool:
         try:
             return bool(self.record())

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image
 
 from studio.files import read_json, staged, write_json
 from studio.runs.folder import Run
+from studio.runs.sheet import labelled_sheet
 
 RECORD = "preview.json"
 
@@ -53,22 +54,15 @@ def preview_files(run: Run, step: int, index: int) -> dict[str, Path]:
     return {role: path for role, path in paths.items() if path.is_file()}
 
 
-def contact_sheet(run: Run, step: int, cell: int = 256, most: int = 4) -> Image.Image | None:
-    """From the last previews at or before the step."""
-    step = max((drawn for drawn in run.preview_folders() if drawn <= step), default=0)
+def drawn_by(run: Run, step: int) -> int:
+    """The step of the last previews at or before this one."""
+    return max((drawn for drawn in run.preview_folders() if drawn <= step), default=0)
+
+
+def contact_sheet(run: Run, step: int, most: int = 4) -> Image.Image | None:
+    step = drawn_by(run, step)
     rows = [files for index in range(most) if "after" in (files := preview_files(run, step, index))]
     if not rows:
         return None
-    gap, top = 6, 30
-    sheet = Image.new("RGB", (len(rows[0]) * (cell + gap) + gap, top + len(rows) * (cell + gap)), "white")
-    for row, files in enumerate(rows):
-        for column, (role, path) in enumerate(files.items()):
-            with Image.open(path) as image:
-                sheet.paste(
-                    ImageOps.pad(image, (cell, cell), color="white"),
-                    (gap + column * (cell + gap), top + row * (cell + gap)),
-                )
-            if not row:
-                label = f"after {step:,} steps" if role == "after" else role
-                ImageDraw.Draw(sheet).text((gap + column * (cell + gap), 6), label, "black", ImageFont.load_default(16))
-    return sheet
+    columns = [f"after {step:,} steps" if role == "after" else role for role in rows[0]]
+    return labelled_sheet([list(files.values()) for files in rows], columns)

@@ -1,5 +1,6 @@
 """All the runs of a workspace."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from studio.errors import InputError
-from studio.files import make_unused_folder, remove, safe_name, unused_path
+from studio.files import make_unused_folder, remove, replace, safe_name, unused_path
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.runs.folder import Run
@@ -21,14 +22,21 @@ class RunStore:
 
     def all(self) -> list[Run]:
         """Newest first. A folder counts once it has a record, which is written last."""
-        records = sorted(self.workspace.runs.glob("*/run.json"), key=lambda path: path.stat().st_mtime, reverse=True)
-        return [Run(path.parent) for path in records]
+        return [Run(self.workspace.runs / name) for name in self.names()]
+
+    def names(self) -> list[str]:
+        written = {}
+        with suppress(FileNotFoundError):
+            for name in os.listdir(root := str(self.workspace.runs)):
+                with suppress(OSError):  # a stray file, or a run that is being made or deleted
+                    written[name] = os.stat(os.path.join(root, name, "run.json")).st_mtime_ns
+        return sorted(written, key=lambda name: (written[name], name), reverse=True)
 
     def get(self, name: str) -> Run:
         """By name only, so that text from a browser can never reach outside the workspace."""
         folder = self.workspace.runs / name
         if Path(name).name != name or name.startswith(".") or not (folder / "run.json").is_file():
-            raise InputError(f"There is no run '{name}'.{nearest(name, (run.name for run in self.all()))}")
+            raise InputError(f"There is no run '{name}'.{nearest(name, self.names())}")
         return Run(folder)
 
     def next_folder(self, dataset: str) -> Path:
@@ -42,6 +50,17 @@ class RunStore:
         except BaseException:
             remove(run.folder)
             raise
+
+    def rename(self, run: Run, title: str) -> Run:
+        if not (name := safe_name(title, fallback="")):
+            raise InputError("Give the run a name with at least one letter or digit.")
+        if (folder := self.workspace.runs / name).exists() and not folder.samefile(run.folder):
+            raise InputError(f"There is already a run called '{name}'. Choose another name.")
+        # Not done under the claim: Windows cannot rename a folder that holds an open file.
+        if run.state().active or run.is_claimed():
+            raise InputError(f"The run {run.name} is in use. Stop it first, or wait for it to finish.")
+        replace(run.folder, folder)
+        return Run(folder)
 
     def queued(self) -> list[Run]:
         states = [(run.stored_state(), run) for run in self.all()]

@@ -21,6 +21,7 @@ from studio.files import staged
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
+from studio.service.boundary import Boundary
 from studio.settings import RunSettings
 
 Data = str | Path | Dataset | None
@@ -30,8 +31,8 @@ _REPORTS_KEPT = 4
 
 
 class Datasets:
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    def __init__(self, workspace: Workspace, boundary: Boundary) -> None:
+        self.workspace, self.boundary = workspace, boundary
         self.library = Library(workspace.datasets)
         self._reports: OrderedDict[tuple[Any, ...], Report] = OrderedDict()
         self._inspecting = threading.Lock()
@@ -50,7 +51,7 @@ class Datasets:
         yield folder
 
     def _kept(self, data: Data) -> Dataset | None:
-        if isinstance(data, str) and not Path(data).expanduser().exists():
+        if isinstance(data, str) and (self.boundary.folders is not None or not Path(data).expanduser().exists()):
             return next((dataset for dataset in self.library.all() if dataset.name == data), None)
         return data if isinstance(data, Dataset) else None
 
@@ -103,6 +104,7 @@ class Datasets:
         elif not str(data).strip():
             raise InputError("The dataset's path is empty.")
         else:
+            self.boundary.check(str(data))
             with open_path(Path(str(data)), progress, skip=self.workspace.root) as source:
                 yield source.name, self._inspect(source, recipe, settings, progress, read_only)
 
@@ -136,6 +138,7 @@ class Datasets:
 
     def uploads_from(self, path: str | Path, progress: Progress | None = None) -> list[Upload]:
         """A local folder or file, as if it had been dropped."""
+        self.boundary.check(path)
         path = Path(path).expanduser().absolute()
         if path.is_file():
             return [(path.name, path)]

@@ -10,10 +10,12 @@ from studio.data.report import Report
 from studio.engine.contract import Recipe, Review
 from studio.errors import InputError
 from studio.files import free_bytes, readable_size
-from studio.presets import find_preset
+from studio.home import Workspace
+from studio.presets import Preset, find_preset, preset_files
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.runs.store import RunStore
+from studio.service.boundary import Boundary
 from studio.service.datasets import Data, Datasets
 from studio.settings import RunSettings
 
@@ -64,8 +66,8 @@ class Plan(Review):
         }
 
 
-def _seconds(plan: Plan, settings: RunSettings, store: RunStore) -> float | None:
-    wanted = settings.with_absolute_paths().model_dump(mode="json")
+def _seconds(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> float | None:
+    wanted = recipe.anchored(settings).model_dump(mode="json")
     telling = [
         key for key in ("base", "resolution", "batch_size", "grad_accum", "gradient_checkpointing") if key in wanted
     ]
@@ -78,7 +80,7 @@ def _seconds(plan: Plan, settings: RunSettings, store: RunStore) -> float | None
     return None
 
 
-def _review(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> None:
+def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> None:
     from studio.engine import devices  # imports torch
 
     device = None
@@ -96,12 +98,18 @@ def _review(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: 
     if plan.report:
         plan.examples, plan.held_out = recipe.split_sizes(plan.report, settings)
     plan.steps = settings.total_steps(plan.examples)
-    plan.seconds = _seconds(plan, settings, store)
+    plan.seconds = _seconds(plan, recipe, settings, store)
     plan.output_dir = store.next_folder(plan.dataset or "run")
     if (free := free_bytes(store.workspace.root)) < _LEAST_FREE_BYTES:
         plan.errors.append(
             f"Only {readable_size(free)} is free on the workspace's disk. Free some space, or set DIPTYCH_HOME."
         )
+
+
+def permitted_preset(preset: str | Path, workspace: Workspace, boundary: Boundary) -> Preset:
+    if str(preset) not in preset_files(workspace):
+        boundary.check(preset)
+    return find_preset(workspace, preset)
 
 
 @contextmanager
@@ -118,16 +126,17 @@ def planned(
     plan = Plan(preset=Path(preset).stem)
     with ExitStack() as stack:
         try:
-            found = find_preset(store.workspace, preset)
+            found = permitted_preset(preset, store.workspace, datasets.boundary)
             plan.preset, plan.recipe = found.name, get_recipe(found.recipe)
-            plan.settings, plan.errors = plan.recipe.settings.parse_leniently(
-                plan.recipe.settings.merge(found.values, overrides)
-            )
+            model = plan.recipe.settings
+            settings, plan.errors = model.parse_leniently(model.merge(found.values, overrides))
+            datasets.boundary.check_settings(settings.paths())
+            plan.settings = settings
             plan.dataset, plan.report = stack.enter_context(
                 datasets.open(data, plan.recipe, plan.settings, progress, read_only)
             )
         except InputError as error:
             plan.errors += error.problems
         if plan.recipe and plan.settings:
-            _review(plan, plan.recipe, plan.settings, store)
+            review_run(plan, plan.recipe, plan.settings, store)
         yield plan

@@ -1,6 +1,7 @@
 """Reads a run's outcome, and hands its exports over."""
 
 import shutil
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,15 @@ from studio.files import staged, unused_path
 from studio.recipes.registry import get_recipe
 from studio.runs.exports import RECORD, Export, list_exports
 from studio.runs.folder import Run
+from studio.runs.verdict import Verdict, judge
 
 
 def recommended_step(run: Run) -> int | None:
     return get_recipe(run.record().recipe).criterion.recommended(run.metrics.evaluations(), run.checkpoints())
+
+
+def verdict(run: Run) -> Verdict:
+    return judge(run.metrics.evaluations(), get_recipe(run.record().recipe).criterion)
 
 
 def choose_step(run: Run, step: int | None) -> int:
@@ -57,6 +63,7 @@ def summary(run: Run) -> dict[str, Any]:
     scores, step, state = run.metrics.evaluations(), recommended_step(run), run.state()
     scored = max((s for s in scores if 0 < s <= (step or 0)), default=None)
     return brief(run) | {
+        "verdict": vars(found := verdict(run)) | {"good": found.good},
         "checkpoint": step,
         "metrics": scores[scored] if scored else {},
         "baseline": scores.get(0, {}),
@@ -64,6 +71,14 @@ def summary(run: Run) -> dict[str, Any]:
         "skipped": state.skipped,
         "notes": state.notes,
     }
+
+
+def write_bundle(export: Export, path: Path) -> None:
+    """The export with its card, example and workflow, as one ZIP."""
+    with staged(path, durable=False) as stage, zipfile.ZipFile(stage, "w") as archive:
+        for file in sorted(export.folder.rglob("*")):
+            if file.is_file() and file != export.folder / RECORD:
+                archive.write(file, file.relative_to(export.folder))
 
 
 def copy_export(export: Export, run: Run, out: Path) -> Path:
@@ -76,9 +91,8 @@ def copy_export(export: Export, run: Run, out: Path) -> Path:
     for source in export.folder.iterdir():
         if source.name != RECORD:
             with staged(folder / source.name, folder=source.is_dir()) as stage:
-                _ = (
+                if source.is_dir():
                     shutil.copytree(source, stage, dirs_exist_ok=True)
-                    if source.is_dir()
-                    else shutil.copyfile(source, stage)
-                )
+                else:
+                    shutil.copyfile(source, stage)
     return folder / export.main

@@ -1,34 +1,37 @@
-"""The service: plan, start, stop, resume, export and apply."""
+"""The service: everything that can be done with a run."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from studio.data.pictures.decode import decode, is_picture
 from studio.data.pictures.snapshot import release_originals
-from studio.data.source import scan_folder
 from studio.engine.worker import Job, Worker
 from studio.errors import InputError
 from studio.files import remove
 from studio.home import Workspace
-from studio.presets import Preset, find_preset, preset_files, read_preset, save_preset
+from studio.models.bases import Base, list_models
+from studio.presets import Preset, preset_files, read_preset, save_preset
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.runs.exports import Export
-from studio.runs.folder import Run, RunRecord, RunState
+from studio.runs.folder import Run, RunState
 from studio.runs.store import RunStore
-from studio.service import results
+from studio.service import results, starting, trying
+from studio.service.boundary import Boundary
+from studio.service.compare import Comparison, compare
 from studio.service.datasets import Data, Datasets
 from studio.service.doctor import examine
-from studio.service.planning import Plan, planned
+from studio.service.planning import Plan, permitted_preset, planned
+from studio.service.queue import Queue
 from studio.settings import RunSettings, nearest
 
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
+T = TypeVar("T")
 Overrides = Mapping[str, Any] | None
 
 # The rest decide the data, the noise or the shape of what a checkpoint holds.
@@ -41,7 +44,11 @@ class Studio:
     def __init__(self, home: str | Path | None = None) -> None:
         self.workspace = Workspace.locate(home)
         self.store = RunStore(self.workspace)
-        self.datasets = Datasets(self.workspace)
+        self.boundary = Boundary()
+        self.datasets = Datasets(self.workspace, self.boundary)
+        self.queue = Queue(self.store, lambda: self.worker)
+        self._worker: Worker | None = None
+        self._starting = threading.Lock()
         self._device_kind: Job[str] | None = None
 
     def __enter__(self) -> Self:
@@ -51,12 +58,15 @@ class Studio:
         self.close()
 
     def close(self) -> None:
-        if "worker" in self.__dict__:
-            self.__dict__.pop("worker").close()
+        if self._worker:
+            self._worker.close()
+            self._worker = None
 
-    @cached_property
+    @property
     def worker(self) -> Worker:
-        return Worker()
+        with self._starting:  # two browsers may ask at once, and there must never be two
+            self._worker = self._worker or Worker()
+            return self._worker
 
     def device(self) -> "DeviceInfo | None":
         """None until torch has loaded, which the first call sets off."""
@@ -84,10 +94,16 @@ class Studio:
         return found
 
     def save_preset(self, title: str, preset: str, overrides: Overrides = None) -> Preset:
-        found = find_preset(self.workspace, preset)
+        found = permitted_preset(preset, self.workspace, self.boundary)
         model = get_recipe(found.recipe).settings
-        values = model.parse(model.merge(found.values, overrides or {})).model_dump(mode="json", exclude_unset=True)
-        return save_preset(self.workspace, title, found.recipe, values)
+        settings = model.parse(model.merge(found.values, overrides or {}))
+        self.boundary.check_settings(settings.paths())
+        return save_preset(self.workspace, title, found.recipe, settings.model_dump(mode="json", exclude_unset=True))
+
+    def models(self, folder: str | Path) -> list[tuple[Path, Base | str]]:
+        """Each base model in a folder, with what it is or why it cannot be used."""
+        self.boundary.check(folder)
+        return list_models(Path(folder))
 
     def plan(
         self, preset: str | Path, data: Data = None, overrides: Overrides = None, progress: Progress | None = None
@@ -99,51 +115,61 @@ class Studio:
             return plan
 
     def start(
-        self, preset: str | Path, data: Data = None, overrides: Overrides = None, progress: Progress | None = None
+        self,
+        preset: str | Path,
+        data: Data = None,
+        overrides: Overrides = None,
+        progress: Progress | None = None,
+        name: str = "",
     ) -> Run:
-        """Returns once the run is queued, with its own copy of the data."""
+        """Returns once the run is queued, with its own copy of the data. Its name defaults to the dataset's."""
         progress = progress or Progress()
         with planned(preset, data, overrides or {}, self.datasets, self.store, progress, read_only=False) as plan:
-            if plan.errors or not plan.recipe:
-                raise InputError(*plan.errors)
-            with self.store.create(plan.dataset) as run:
-                settings = plan.recipe.freeze(plan.report, plan.settings, run, self.workspace, progress).model_dump(
-                    mode="json"
-                )
-                for finding in plan.report.findings if plan.report else []:
-                    run.write_log(f"{finding.severity}: {finding.message}")
-                unused = (
-                    sum(f.severity == "error" or f.kind == "orphan" for f in plan.report.findings) if plan.report else 0
-                )
-                notes = [*plan.warnings, *["Some files were left out of training; the log names them."] * bool(unused)]
-                run.update(status="queued", steps=plan.steps, queued_at=time.time(), notes=notes)
-                record = RunRecord(
-                    recipe=plan.recipe.name,
-                    preset=plan.preset,
-                    dataset=plan.dataset,
-                    created=time.time(),
-                    examples=plan.examples,
-                    settings=settings,
-                )
-                run.write_record(record)
-        self._enqueue(run)
-        return run
+            return self.queue.take(starting.create_run(plan, name, self.store, progress))
 
-    def _enqueue(self, run: Run) -> None:
-        def train(progress: Progress) -> None:
-            from studio.engine import session
+    def sweep(
+        self,
+        preset: str | Path,
+        key: str,
+        values: Sequence[Any],
+        data: Data = None,
+        overrides: Overrides = None,
+        progress: Progress | None = None,
+    ) -> list[Run]:
+        """Queues a run for each value of one setting, or none if any value is refused."""
+        if len(values) < 2:
+            raise InputError(f"A sweep needs at least two values of '{key}'.")
+        found = permitted_preset(preset, self.workspace, self.boundary)
+        model = get_recipe(found.recipe).settings
+        each = [model.merge(overrides or {}, {key: value}) for value in values]
+        plans = [self.plan(preset, data, changes, progress) for changes in each]
+        if errors := dict.fromkeys(error for plan in plans for error in plan.errors):
+            raise InputError(*errors)
+        return [
+            self.start(preset, data, changes, progress, _named(plan.dataset, {key: changes[key]}))
+            for changes, plan in zip(each, plans, strict=True)
+        ]
 
-            # A studio that is closing leaves the run queued. One that another process holds is theirs.
-            with suppress(InputError), run.claim():
-                if run.stored_state().status == "queued" and not progress.should_stop():
-                    session.train(get_recipe, run, self.workspace, progress.should_stop)
-
-        self.worker.submit(Job(train), background=True)
+    def clone(self, run: str | Run, overrides: Overrides = None) -> Run:
+        """Queues a new run on this one's data and split, with some settings changed."""
+        run, overrides = self.run(run), overrides or {}
+        settings = starting.settings_for_clone(run, overrides, self.store, self.boundary)
+        return self.queue.take(starting.clone_run(run, settings, _named(run.record().dataset, overrides), self.store))
 
     def continue_queue(self) -> None:
         """Takes up the runs that an earlier launch left waiting."""
         for run in self.store.queued():
-            self._enqueue(run)
+            self.queue.take(run)
+
+    def move(self, run: str | Run, places: int) -> None:
+        """Moves a queued run earlier (negative) or later."""
+        self.queue.move(self.run(run), places)
+
+    def rename(self, run: str | Run, name: str) -> Run:
+        return self.store.rename(self.run(run), name)
+
+    def compare(self, runs: Sequence[str | Run]) -> Comparison:
+        return compare([self.run(run) for run in runs])
 
     def run(self, run: str | Run) -> Run:
         return run if isinstance(run, Run) else self.store.get(run)
@@ -168,7 +194,7 @@ class Studio:
         run = self.run(run)
         try:
             with run.claim(wait=0.05):
-                if run.stored_state().status == "queued":
+                if run.stored_state().status == "queued":  # for a queued run, Stop is Cancel
                     run.update(status="stopped", phase="")
         except InputError:
             run.request_stop()
@@ -177,23 +203,21 @@ class Studio:
         """Continues a run, or extends it when given more `steps` or `epochs`."""
         run, overrides = self.run(run), overrides or {}
         with run.claim():
-            record = run.record()
-            model = get_recipe(record.recipe).settings
-            settings, before = model.parse(model.merge(record.settings, overrides)), model.parse(record.settings)
-            if fixed := [
-                key for key in overrides if key not in _CHANGEABLE and getattr(settings, key) != getattr(before, key)
-            ]:
+            record, state = run.record(), run.stored_state()
+            if state.status == "finished" and state.step < state.steps:  # it ended early, and would again at once
+                overrides = {"patience": None, **overrides}
+            settings, changed = starting.changed_settings(record, overrides)
+            if fixed := [key for key in changed if key not in _CHANGEABLE]:
                 raise InputError(
-                    *(f"The setting '{key}' cannot change within a run. Start a new one." for key in fixed)
+                    *(f"The setting '{key}' cannot change within a run. Clone it instead." for key in fixed)
                 )
             steps, reached = settings.total_steps(record.examples), max(run.checkpoints(), default=0)
             if steps < reached:
                 raise InputError(f"The run {run.name} is already at step {reached}, so 'steps' cannot be {steps}.")
             run.clear_stop()
             run.write_record(record.model_copy(update={"settings": settings.model_dump(mode="json")}))
-            run.update(status="queued", steps=steps, error="", phase="", queued_at=time.time())
-        self._enqueue(run)
-        return run
+            Queue.mark(run, steps=steps)
+        return self.queue.take(run)
 
     def delete(self, run: str | Run) -> None:
         run = self.run(run)
@@ -221,6 +245,26 @@ class Studio:
 
         return self.worker.submit(Job(work, "Waiting for the device"))
 
+    def _trying(
+        self, run: Run, inputs: Sequence[str | Path], out: Path, use: Callable[[trying.Apply, list[str]], T]
+    ) -> Job[T]:
+        recipe, worker = get_recipe(run.record().recipe), self.worker
+        for path in (out, *(inputs if recipe.takes_pictures else ())):
+            self.boundary.check(path)
+        if out.is_file() and out.suffix.lower() != ".zip":
+            raise InputError(f"{out} is a file. Name a folder for the results.")
+
+        def work(progress: Progress) -> T:
+            from studio.engine import session
+
+            reading = (
+                trying.pictures_in(inputs, progress) if recipe.takes_pictures else nullcontext([*map(str, inputs)])
+            )
+            with reading as given, session.applying(recipe, run, self.workspace, progress, worker.lent) as apply:
+                return use(apply, given)
+
+        return worker.submit(Job(work, "Waiting for the device"), guest_of=run.folder)
+
     def apply(
         self,
         run: str | Run,
@@ -230,24 +274,38 @@ class Studio:
         *,
         step: int | None = None,
     ) -> Job[list[Path]]:
-        """Inputs are pictures or folders of them or, for a recipe without an input picture, prompts."""
-        run, folder = self.run(run), Path(out).expanduser().absolute()
-        recipe, at = get_recipe(run.record().recipe), results.choose_step(run, step)
-        parsed = recipe.apply_options.parse(options or {})
-        given = (
-            [str(path) for name in inputs for path in _pictures(Path(name))]
-            if recipe.takes_pictures
-            else list(map(str, inputs))
+        """Inputs are pictures, folders or ZIPs or, for a recipe without an input picture, prompts.
+
+        The results go into the folder `out`, or into one ZIP if that is what `out` names.
+        """
+        run, path = self.run(run), Path(out).expanduser().absolute()
+        parsed, at = get_recipe(run.record().recipe).apply_options.parse(options or {}), results.choose_step(run, step)
+        return self._trying(run, inputs, path, lambda apply, given: trying.apply_into(apply, given, parsed, at, path))
+
+    def grid(
+        self,
+        run: str | Run,
+        out: str | Path,
+        input: str | Path | None = None,
+        options: Overrides = None,
+        *,
+        example: int = 0,
+        strengths: Sequence[float] = trying.STRENGTHS,
+    ) -> Job[Path]:
+        """One input at every kept checkpoint and several strengths. With no input, a held-out example."""
+        run, folder, options = self.run(run), Path(out).expanduser().absolute(), dict(options or {})
+        results.choose_step(run, None)
+        if input is None:
+            picture, caption = trying.held_out_example(run, example)
+            input, options["prompt"] = picture or "", options.get("prompt") or caption
+        model = get_recipe(run.record().recipe).apply_options
+        each = {strength: model.parse(options | {"strength": strength}) for strength in strengths}
+        return self._trying(
+            run,
+            [input],
+            folder,
+            lambda apply, given: trying.draw_grid(apply, given[0], [*run.checkpoints()], each, folder),
         )
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file. Name a folder for the results.")
-
-        def work(progress: Progress) -> list[Path]:
-            from studio.engine import session
-
-            return session.apply(recipe, run, self.workspace, given, parsed, at, folder, progress)
-
-        return self.worker.submit(Job(work, "Waiting for the device"))
 
     def widen(self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16") -> Job[Path]:
         """Writes the base with 8 input channels: one file if `out` ends in .safetensors, else a diffusers folder."""
@@ -255,6 +313,8 @@ class Studio:
             Path(out).expanduser().absolute(),
             RunSettings.parse({"export_precision": precision}).export_precision,
         )
+
+        self.boundary.check_settings({"base": base, "out": str(path), **({"base_config": config} if config else {})})
 
         def work(progress: Progress) -> Path:
             from studio.engine.devices import DTYPES
@@ -266,16 +326,6 @@ class Studio:
         return self.worker.submit(Job(work, "Waiting for the device"))
 
 
-def _pictures(path: Path) -> list[Path]:
-    """Checked before a model is loaded for them."""
-    path = path.expanduser()
-    if not path.exists():
-        raise InputError(f"The input {path} does not exist.")
-    found = (
-        [file for name, file in scan_folder(path, Progress()).items() if is_picture(name)] if path.is_dir() else [path]
-    )
-    if not found:
-        raise InputError(f"There are no pictures in {path}.")
-    for file in found:
-        decode(file, at_least=64)
-    return found
+def _named(dataset: str, changes: Mapping[str, Any]) -> str:
+    """Says what sets the run apart from its siblings."""
+    return "-".join([dataset[:24], *(f"{key}-{Path(str(value)).name}" for key, value in changes.items())])

@@ -2,16 +2,14 @@
 
 import inspect
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
-import jinja2
-
 from studio.errors import InputError, StudioError, explain
-from studio.files import digest_of, readable_size
-from studio.text import duration, plural
-from studio.ui.page import ACTIONS, Page, Site, ViewState
+from studio.files import digest_of
+from studio.pages import environment
+from studio.ui.access import Role
+from studio.ui.page import ACTIONS, VIEWER_ACTIONS, Page, Site, ViewState
 from studio.ui.views import data, monitor, runs, strip, train, use
 
 log = logging.getLogger(__name__)
@@ -25,31 +23,22 @@ TABS: dict[str, View] = {
     "use": use.view,
 }
 
-# Escaping is on everywhere, which is what keeps file names and captions text.
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("studio.ui"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "duration": duration,
-    "plural": plural,
-    "size": readable_size,
-    "number": lambda value: f"{value:,}",
-    "figure": lambda value: f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}",
-    "date": lambda seconds: time.strftime("%d %b, %H:%M", time.localtime(seconds)),
-}
+VIEWER_TABS = ("monitor", "runs")
+
+
+def _told(page: Page, error: Exception) -> str:
+    """Errors from below can name this computer's paths, which are no business of a viewer's."""
+    return explain(error) if page.owner or isinstance(error, InputError) else "That cannot be shown just now."
 
 
 def _render(name: str, view: View, page: Page) -> str:
+    template = environment("studio.ui").get_template
     try:
-        html = _templates.get_template(f"{name}.html").render(view(page), state=page.state, job=page.job)
+        html = template(f"{name}.html").render(view(page), state=page.state, job=page.job, owner=page.owner)
     except Exception as error:
         if not isinstance(error, StudioError):
             log.exception("The %s view failed", name)
-        html = _templates.get_template("problem.html").render(problem=explain(error))
+        html = template("problem.html").render(problem=_told(page, error), state=page.state)
     return html.encode(errors="replace").decode()  # a file name need not be valid Unicode
 
 
@@ -58,11 +47,15 @@ def _act(page: Page, name: str, arguments: dict[str, Any]) -> None:
         inspect.signature(ACTIONS[name]).bind(page, **arguments)
     except (KeyError, TypeError):
         raise InputError("The studio does not know that request. Reload the page.") from None
+    if not page.owner and ACTIONS[name] not in VIEWER_ACTIONS:
+        raise InputError("A viewer can watch, but change nothing.")
     ACTIONS[name](page, **arguments)
 
 
-def answer(site: Site, message: dict[str, Any]) -> dict[str, Any]:
-    page = Page(site, ViewState.read(message.get("state")))
+def answer(site: Site, message: dict[str, Any], role: Role) -> dict[str, Any]:
+    page = Page(site, ViewState.read(message.get("state")), role)
+    if not page.owner:
+        page.state.jobs = {}  # collecting one would hand over the owner's result
     try:
         if message.get("action"):
             _act(page, message["action"], message.get("arguments") or {})
@@ -70,9 +63,9 @@ def answer(site: Site, message: dict[str, Any]) -> dict[str, Any]:
     except Exception as error:
         if not isinstance(error, StudioError):
             log.exception("The action %s failed", message.get("action"))
-        page.say(explain(error), "error")
-    if page.state.tab not in TABS:
-        page.state.tab = "monitor" if site.studio.store.training() else "data"
+        page.say(_told(page, error), "error")
+    if page.state.tab not in (TABS if page.owner else VIEWER_TABS):
+        page.state.tab = "data" if page.owner and not site.studio.store.training() else "monitor"
     views = {page.state.tab: TABS[page.state.tab], "strip": strip.view}
     rendered = {name: _render(name, view, page) for name, view in views.items()}
     digests, known = {name: digest_of(html)[:16] for name, html in rendered.items()}, message.get("known") or {}

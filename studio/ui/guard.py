@@ -1,34 +1,63 @@
-"""Keeps other web pages in the user's browser from driving a studio that has no login."""
+"""The gate in front of every route, Gradio's own included. What is not listed here is closed."""
 
+import re
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+from studio.ui.access import Role, role_of
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+_ANYONE = r"(GET|HEAD) /|GET /(assets/.+|static/.+|theme\.css|favicon\.ico|gradio_api/startup-events)|POST /login"
+_VIEWER = r"GET /(config|diptych/.+|gradio_api/(info|app_id|heartbeat/[^/]+))|POST /gradio_api/component_server"
+_OWNER = r"\w+ /gradio_api/(upload|upload_progress|file=.+|queue/(join|data)|call/.+|cancel|reset)"
+_ROUTES = {
+    role: re.compile(f"(?:{'|'.join(allowed)})/?")
+    for role, allowed in {None: [_ANYONE], "viewer": [_ANYONE, _VIEWER], "owner": [_ANYONE, _VIEWER, _OWNER]}.items()
+}
+
+# The browser itself then refuses any outside host, and any page that would frame the studio.
+_POLICY = b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
 
 
-def is_foreign(headers: Headers, method: str, path: str, shared: bool) -> bool:
+def is_foreign(headers: Headers, method: str, path: str, has_logins: bool) -> bool:
+    """Whether another web page in the user's browser is making the request."""
     host = headers.get("host", "")
     # A hostile name that resolves to 127.0.0.1 would make its pages same-origin with the studio.
-    if not shared and urlsplit(f"//{host}").hostname not in _LOOPBACK:
+    if not has_logins and urlsplit(f"//{host}").hostname not in LOOPBACK:
         return True
     if method == "GET" and path == "/" and headers.get("sec-fetch-dest", "document") == "document":
         return False  # following a link to the studio is harmless
     origin = headers.get("origin")
-    hosts = (host, headers.get("x-forwarded-host")) if shared else (host,)
+    hosts = (host, headers.get("x-forwarded-host")) if has_logins else (host,)
     from_elsewhere = headers.get("sec-fetch-site") in ("cross-site", "same-site")
     return from_elsewhere or (origin is not None and urlsplit(origin).netloc not in hosts)
 
 
-class SameOriginOnly:
-    def __init__(self, app: ASGIApp, shared: bool) -> None:
-        self.app, self.shared = app, shared
+def _refusal(request: HTTPConnection, role: Role | None) -> PlainTextResponse | None:
+    method, path = request.scope.get("method", "SOCKET"), request.scope["path"]
+    if is_foreign(request.headers, method, path, request.app.auth is not None):
+        return PlainTextResponse("Open the studio at the address that it printed.", 403)
+    # Gradio would spool a form's files to disk before any handler could refuse them.
+    sends_files = request.headers.get("content-type", "").startswith("multipart/") and path.rstrip("/") != "/login"
+    if _ROUTES[role].fullmatch(f"{method} {path}") and (role == "owner" or not sends_files):
+        return None
+    return PlainTextResponse(*(("That is not open to this login.", 403) if role else ("Sign in first.", 401)))
+
+
+class Gate:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refuse = scope["type"] == "http" and is_foreign(
-            Headers(scope=scope), scope["method"], scope["path"], self.shared
-        )
-        answer = PlainTextResponse("Open the studio at the address that it printed.", 403) if refuse else self.app
-        await answer(scope, receive, send)
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", []), (b"content-security-policy", _POLICY)]
+            await send(message)
+
+        refusal = None if scope["type"] == "lifespan" else _refusal(request := HTTPConnection(scope), role_of(request))
+        await (refusal or self.app)(scope, receive, send_with_policy)

@@ -1,7 +1,7 @@
 """Addresses for the files that a page shows or offers.
 
-A browser never names a path: it can fetch only what a view has handed it a token for. Pictures and
-ZIPs are made when first fetched, so a page of huge renders still appears at once.
+A browser never names a path: it can fetch only what a view has handed its role a token for. Pictures
+and ZIPs are made when first fetched, so a page of huge renders still appears at once.
 """
 
 import hmac
@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
-from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 
 from studio.errors import StudioError, explain
@@ -28,18 +27,6 @@ class _Link:
     path: Path
     make: Callable[[Path], None] | None
     download_as: str | None
-
-
-def signed_in_as(request: Request) -> str | None:
-    """Gradio's own check covers only Gradio's routes. Gives "" when no login is asked for."""
-    app = request.app
-    if app.auth is None:
-        return ""
-    cookie = request.cookies.get(f"access-token-{app.cookie_id}") or request.cookies.get(
-        f"access-token-unsecure-{app.cookie_id}"
-    )
-    user: str | None = app.tokens.get(cookie)
-    return user
 
 
 class Links:
@@ -76,10 +63,8 @@ class Links:
     def picture(self, key: object, draw: Callable[[], Image.Image]) -> str:
         return self.made(key, ".jpg", lambda path: draw().save(path, quality=92, subsampling=0))
 
-    def serve(self, request: Request) -> Response:
-        if signed_in_as(request) is None:
-            return PlainTextResponse("Sign in first.", 401)
-        link = self._links.get(request.path_params["token"])
+    def serve(self, token: str) -> Response:
+        link = self._links.get(token)
         if link and link.make and not link.path.exists():
             try:
                 with self._making, staged(link.path, durable=False) as stage:

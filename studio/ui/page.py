@@ -1,9 +1,11 @@
 """One request from a browser: what it is looking at, and the means to answer."""
 
+import math
+import os
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,19 +18,34 @@ from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.runs.folder import Run
 from studio.service import Studio
+from studio.ui.access import Logins, Role
 from studio.ui.links import Links
+from studio.ui.tunnel import Tunnel
 
 T = TypeVar("T")
 Action = Callable[..., None]
 
 ACTIONS: dict[str, Action] = {}
+VIEWER_ACTIONS: set[Action] = set()
 _JOBS_KEPT, _RUNS_KEPT = 64, 8
 
 
 def action(function: Action) -> Action:
-    """Lets a button call the function, as "<view>.<name>"."""
+    """Lets the owner's buttons call the function, as "<view>.<name>"."""
     ACTIONS[f"{function.__module__.rpartition('.')[2]}.{function.__name__}"] = function
     return function
+
+
+def viewer_action(function: Action) -> Action:
+    """An action that changes only what its own browser looks at."""
+    VIEWER_ACTIONS.add(function)
+    return action(function)
+
+
+def paged(things: Sequence[T], number: int, size: int) -> dict[str, Any]:
+    count = max(1, math.ceil(len(things) / size))
+    number = min(max(number, 0), count - 1)
+    return {"shown": things[number * size : (number + 1) * size], "number": number, "count": count}
 
 
 class ViewState(BaseModel):
@@ -46,6 +63,10 @@ class ViewState(BaseModel):
     preset: str = ""
     values: dict[str, str] = {}
     models_folder: str = ""
+    runs_page: int = 0
+    opened: str = ""
+    ticked: list[str] = []
+    comparing: bool = False
     run: str = ""
     preview: int | None = None
     """None follows the newest."""
@@ -68,14 +89,26 @@ class Site:
     """What all browsers share. None of it is needed after a restart."""
 
     studio: Studio
-    links: Links
+    links: dict[Role, Links]
     uploads: Path
     scratch: Path
+    logins: Logins | None
+    model_folders: list[Path]
+    address: str = ""
+    tunnel: Tunnel | None = None
+    rows: dict[str, tuple[object, dict[str, Any]]] = field(default_factory=dict)
     jobs: OrderedDict[str, tuple[Job[Any], Callable[["Page", Any], None]]] = field(default_factory=OrderedDict)
     inspections: dict[str, tuple[object, Job[Report]]] = field(default_factory=dict)
     last_reports: dict[str, Report] = field(default_factory=dict)
     runs: OrderedDict[tuple[str, float], Run] = field(default_factory=OrderedDict)
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def uploaded(self, files: list[list[str]]) -> list[Upload]:
+        """Only what Gradio has received: a browser could send any path."""
+        uploads = [(name, Path(os.path.normpath(path))) for name, path in files]
+        if not uploads or any(path.parent.parent != self.uploads or not path.is_file() for _, path in uploads):
+            raise InputError("The files did not arrive. Drop them again.")
+        return uploads
 
 
 def in_background(job: Job[T]) -> Job[T]:
@@ -85,9 +118,9 @@ def in_background(job: Job[T]) -> Job[T]:
 
 
 class Page:
-    def __init__(self, site: Site, state: ViewState) -> None:
-        self.site, self.state = site, state
-        self.studio, self.links = site.studio, site.links
+    def __init__(self, site: Site, state: ViewState, role: Role) -> None:
+        self.site, self.state, self.owner = site, state, role == "owner"
+        self.studio, self.links = site.studio, site.links[role]
         self.messages: list[dict[str, str]] = []
         self.download = ""
         self.busy = False
@@ -122,13 +155,6 @@ class Page:
             elif job and then:
                 then(self, job.result())
 
-    def uploaded(self, files: list[list[str]]) -> list[Upload]:
-        """Only what Gradio has received: a browser could send any path."""
-        uploads = [(name, Path(path).resolve()) for name, path in files]
-        if not uploads or any(path.parent.parent != self.site.uploads or not path.is_file() for _, path in uploads):
-            raise InputError("The files did not arrive. Drop them again.")
-        return uploads
-
     def datasets(self) -> list[Dataset]:
         return [dataset for dataset in self.studio.datasets.library.all() if dataset.readable()]
 
@@ -143,10 +169,10 @@ class Page:
         try:
             run = self.studio.run(self.state.run)
         except InputError:
-            runs = [run for run in self.studio.store.all() if run.readable()]
-            if not runs:
+            store = self.studio.store
+            if not (latest := store.training() or next(filter(Run.readable, store.all()), None)):
                 return None
-            run = self.studio.store.training() or runs[0]
+            run = latest
         self.state.run = run.name
         # The same object each time, because it remembers how much of the metrics it has read.
         key = run.name, run.record().created

@@ -1,45 +1,49 @@
-"""Builds the Gradio app and serves it on loopback."""
+"""Builds the Gradio app and serves it."""
 
 import logging
-import secrets
 import socket
 import sys
 import time
 import webbrowser
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import gradio as gr
 from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from studio.errors import InputError
 from studio.service import Studio
 from studio.ui import links
+from studio.ui.access import ROLES, Logins, role_of
 from studio.ui.answer import TABS, answer
-from studio.ui.guard import SameOriginOnly
+from studio.ui.api import add_endpoints
+from studio.ui.guard import LOOPBACK, Gate
 from studio.ui.page import Site
 from studio.ui.scratch import launch_folder
+from studio.ui.tunnel import Tunnel
 
 STATIC = Path(__file__).parent / "static"
 FIRST_PORT, PORTS_TRIED = 7860, 100
 
 
 def build(site: Site) -> gr.Blocks:
-    def ask(message: dict[str, Any]) -> dict[str, Any]:
-        return answer(site, message)
+    def ask(message: dict[str, Any], request: gr.Request) -> dict[str, Any]:
+        return answer(site, message, role_of(request) or "viewer")  # type: ignore[arg-type]
 
-    plotly = site.links.file(Path(str(resources.files("plotly"))) / "package_data" / "plotly.min.js")
     scripts = "\n".join((STATIC / f"{name}.js").read_text("utf-8") for name in ("patch", "plot", "uploads", "studio"))
     plain: dict[str, Any] = {"apply_default_css": False, "elem_classes": "host"}
     blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
     with blocks:
         gr.HTML(
             html_template='<header data-view="strip"></header><div id="toasts" role="status"></div>',
-            js_on_load=f"const PLOTLY = '{plotly}';\n{scripts}",
+            js_on_load=scripts,
             server_functions=[ask],
             **plain,
         )
@@ -47,10 +51,22 @@ def build(site: Site) -> gr.Blocks:
             for name in TABS:
                 with gr.Tab(name.capitalize(), id=name, render_children=True):
                     gr.HTML(html_template=f'<section data-view="{name}"></section>', js_on_load=None, **plain)
+        add_endpoints(site)
     return blocks
 
 
-def free_port(first: int) -> int:
+def _own_routes(site: Site) -> list[Route]:
+    def plotly(_: Request) -> Response:
+        path = str(resources.files("plotly") / "package_data" / "plotly.min.js")
+        return FileResponse(path, media_type="text/javascript", headers={"Cache-Control": "private, max-age=86400"})
+
+    def file(request: Request) -> Response:
+        return site.links[role_of(request) or "viewer"].serve(request.path_params["token"])
+
+    return [Route("/diptych/plotly.js", plotly), Route(links.ROUTE, file)]
+
+
+def free_port(host: str, first: int) -> int:
     if not 1 <= first <= 65535:
         raise InputError(f"--port must be from 1 to 65535; got {first}.")
     for port in range(first, min(first + PORTS_TRIED, 65536)):
@@ -58,27 +74,41 @@ def free_port(first: int) -> int:
             if sys.platform != "win32":  # there the option would let two servers take one port
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
-                probe.bind(("127.0.0.1", port))
+                probe.bind((host, port))
             except OSError:
                 continue
             return port
-    raise InputError(f"Ports {first} to {first + PORTS_TRIED - 1} are all busy. Choose another with --port.")
+    raise InputError(f"No port from {first} to {first + PORTS_TRIED - 1} is free on {host}. Check --port and --host.")
 
 
 @contextmanager
-def running(studio: Studio, port: int | None = None, share: bool = False) -> Iterator[str]:
-    """Serves the studio for the length of the block, and gives its local address."""
+def running(
+    studio: Studio, port: int | None = None, share: bool = False, host: str = LOOPBACK[0], models: Sequence[Path] = ()
+) -> Iterator[Site]:
+    """Serves the studio for the length of the block. If others can reach it, with logins and confined."""
+    if missing := [folder for folder in models if not folder.expanduser().is_dir()]:
+        raise InputError(*(f"--models names {folder}, which is not a folder." for folder in missing))
+    logins = Logins() if share or host not in LOOPBACK else None
+    if logins:
+        studio.boundary.confine([studio.workspace.root, *models])
+    port = free_port(host, FIRST_PORT if port is None else port)
     with launch_folder(studio.workspace) as folder:
-        site = Site(studio, links.Links(folder / "made"), folder / "uploads", folder / "scratch")
-        blocks, login = build(site), ("owner", secrets.token_urlsafe(12)) if share else None
-        _, local, public = blocks.launch(
-            server_name="127.0.0.1",
-            server_port=free_port(FIRST_PORT if port is None else port),
-            share=share,
-            auth=login,
+        shown = {role: links.Links(folder / role) for role in ROLES}
+        site = Site(
+            studio, shown, folder / "uploads", folder / "scratch", logins, [f.expanduser().absolute() for f in models]
+        )
+        blocks = build(site)
+        _, site.address, _ = blocks.launch(
+            server_name=host,
+            server_port=port,
+            share=False,
+            auth=logins.check if logins else None,  # type: ignore[arg-type]
+            auth_message="Diptych. Sign in as <b>owner</b> or <b>viewer</b>.",
             prevent_thread_lock=True,
             quiet=True,
             ssr_mode=False,
+            mcp_server=False,
+            pwa=False,
             run_history=False,
             enable_monitoring=False,
             footer_links=[],
@@ -87,35 +117,31 @@ def running(studio: Studio, port: int | None = None, share: bool = False) -> Ite
                 primary_hue="orange", neutral_hue="stone", font=["system-ui", "sans-serif"], font_mono=["monospace"]
             ),
             css_paths=STATIC / "studio.css",
-            app_kwargs={
-                "routes": [Route(links.ROUTE, site.links.serve)],
-                "middleware": [Middleware(SameOriginOnly, shared=share)],
-            },
+            app_kwargs={"routes": _own_routes(site), "middleware": [Middleware(Gate)]},
         )
+        site.tunnel = Tunnel(urlsplit(site.address).hostname or host, port) if share else None
         try:
-            if login:
-                print(
-                    f"Public link: {public or 'none; the tunnel could not be opened'}\n"
-                    f"Sign in as {login[0]} with {login[1]}"
-                )
-            yield local
+            yield site
         finally:
+            if site.tunnel:
+                site.tunnel.close()
             blocks.close(verbose=False)
 
 
-def serve(studio: Studio, port: int | None, browser: bool, share: bool) -> None:
+def serve(studio: Studio, port: int | None, browser: bool, share: bool, host: str, models: Sequence[Path]) -> None:
     studio.workspace.root.mkdir(parents=True, exist_ok=True)
-    layout = "%(asctime)s %(name)s %(message)s"
-    logging.basicConfig(
-        filename=studio.workspace.root / "studio.log", encoding="utf-8", level=logging.WARNING, format=layout
-    )
-    with running(studio, port, share) as address:
-        print(f"Diptych is at {address}\nKeep this window open; Ctrl+C saves any training and closes.", flush=True)
-        studio.device()
-        studio.continue_queue()
-        if browser:
-            webbrowser.open(address)
+    log, layout = studio.workspace.root / "studio.log", "%(asctime)s %(name)s %(message)s"
+    logging.basicConfig(filename=log, encoding="utf-8", level=logging.WARNING, format=layout)
+    with running(studio, port, share, host, models) as site:
         try:
+            print(f"Diptych is at {site.address}\nKeep this window open; Ctrl+C saves any training and closes.")
+            for name, password in site.logins.passwords.items() if site.logins else ():
+                print(f"  Sign in as {name:<6} with {password}")
+            sys.stdout.flush()
+            studio.device()
+            studio.continue_queue()
+            if browser:
+                webbrowser.open(site.address)
             while True:
                 time.sleep(0.5)
         except KeyboardInterrupt:

@@ -6,6 +6,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 from studio.ui.server import running
 from tests.support.browser import Browser
+from tests.support.running import free_range
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 expect.set_options(timeout=60_000)
@@ -43,8 +44,8 @@ def visit(chromium):
 
 @pytest.fixture
 def address(studio):
-    with running(studio, port=20_000 + os.getpid() % 9_000) as served:
-        yield served
+    with running(studio, port=free_range()) as served:
+        yield served.address
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import errno
 import gc
 import signal
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -73,8 +72,7 @@ def test_stop_works_in_every_phase_and_resume_finishes(phase, studio, pairs, qui
 
 
 def test_two_studios_on_one_workspace_take_turns(studio, toy, home):
-    entered, release = threading.Event(), threading.Event()
-    toy.on_loss[2] = lambda task, total: (entered.set(), release.wait(60), total)[-1]
+    entered, release = toy.hold_at(2)
     first = studio.start("toy")
     assert entered.wait(60)
     with Studio(home) as other:

@@ -9,7 +9,14 @@ class Browser:
         self.page.set_default_timeout(60_000)
         self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
         self.page.on("dialog", lambda dialog: dialog.accept())
+        self.requested = []
+        self.page.on("request", lambda request: self.requested.append(request.url))
         self.page.goto(address)
+
+    def sign_in(self, name, password):
+        self.page.get_by_label("username").fill(name)
+        self.page.get_by_label("password").fill(password)
+        self.press("Login")
 
     def see(self, selector, text=None):
         return self.page.locator(selector, has_text=text).locator("visible=true")

@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -43,6 +44,15 @@ def until(condition, seconds=120):
 def finished(summary):
     assert summary["status"] == "finished", Path(summary["folder"], "log.txt").read_text("utf-8")
     return summary
+
+
+def trained(studio, preset, data=None, settings=None):
+    return studio.run(finished(studio.train(preset, data, settings))["run"])
+
+
+def free_range():
+    """A first port that the other test processes do not start from."""
+    return 20_000 + os.getpid() % 90 * 100
 
 
 def weights(run):

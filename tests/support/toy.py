@@ -1,5 +1,6 @@
 """A recipe that fits a line, so that the engine can be tested in milliseconds and with faults injected."""
 
+import threading
 from dataclasses import dataclass, field
 
 import torch
@@ -90,6 +91,12 @@ class Toy(Recipe):
 
     def stop_after(self, calls):
         self.on_loss[self.calls + calls] = lambda task, total: task.context.run.request_stop() or total
+
+    def hold_at(self, calls):
+        """Pauses the training there. Returns an event that it sets on arriving, and one that lets it go on."""
+        arrived, release = threading.Event(), threading.Event()
+        self.on_loss[self.calls + calls] = lambda task, total: (arrived.set(), release.wait(120), total)[-1]
+        return arrived, release
 
     def write_sample(self, folder, progress):
         (folder / "points.txt").touch()

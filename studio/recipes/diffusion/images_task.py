@@ -30,7 +30,7 @@ class ImagesTask(DiffusionTask[ImagesSettings]):
 
     def preview(self, folder: Path) -> dict[str, float]:
         requests = self.requests()
-        outputs = self.generate(requests, "Drawing previews")
+        outputs = self.generate(requests)
         items: Sequence[Item | None] = [None] * len(requests) if self.settings.preview_prompts else self.shown
         shown = [
             Shown(
@@ -52,8 +52,8 @@ class ImagesTask(DiffusionTask[ImagesSettings]):
     def apply(self, inputs: Sequence[str], options: TryOptions, folder: Path) -> list[Path]:
         seed, outputs = self.settings.seed if options.seed is None else options.seed, []
         folder.mkdir(parents=True, exist_ok=True)
-        for text in inputs:
-            [result] = self.try_requests([Request(self.prompt_for(text or options.prompt), self.square, seed)], options)
+        for text in self.progress.each("Drawing", inputs):
+            result = self.try_request(Request(self.prompt_for(text or options.prompt), self.square, seed), options)
             outputs.append(unused_path(folder, safe_name(text, "output"), ".png"))
             result.save(outputs[-1])
         return outputs

@@ -72,7 +72,7 @@ class PairsTask(DiffusionTask[PairsSettings]):
             return item.caption, self.example(item).size, input
 
         wanted = {key(*pair): self._request(*pair) for pair in own + wrong}
-        made = dict(zip(wanted, self.generate(list(wanted.values()), "Drawing previews"), strict=True))
+        made = dict(zip(wanted, self.generate(list(wanted.values())), strict=True))
         shown, targets = [], {item.key: item.target.fitted(self.example(item).size) for item in self.shown}
         for item, input in own:
             output, target = made[key(item, input)], targets[item.key]
@@ -91,10 +91,10 @@ class PairsTask(DiffusionTask[PairsSettings]):
     def apply(self, inputs: Sequence[str], options: TryOptions, folder: Path) -> list[Path]:
         seed, outputs = self.settings.seed if options.seed is None else options.seed, []
         folder.mkdir(parents=True, exist_ok=True)
-        for path in map(Path, inputs):
+        for path in map(Path, self.progress.each("Drawing", inputs)):
             image, _ = decode(path)
             padded, box = _letterboxed(image, bucket_for(image.size, self.settings.resolution))
-            [result] = self.try_requests([Request(self.prompt_for(options.prompt), padded.size, seed, padded)], options)
+            result = self.try_request(Request(self.prompt_for(options.prompt), padded.size, seed, padded), options)
             outputs.append(unused_path(folder, f"{safe_name(path.stem)}_output", ".png"))
             result.crop(box).resize(image.size, Image.Resampling.LANCZOS).save(outputs[-1])
         return outputs

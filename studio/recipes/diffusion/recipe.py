@@ -33,6 +33,10 @@ _WIDENED = " It needs a base with 8 input channels: make one, once, with Widen b
 class DiffusionRecipe(Recipe[S, PictureReport]):
     paired: ClassVar[bool]
     inspected_settings = ("resolution",)
+    frozen_settings = ("held_out", "prompt", "trigger", "repeats", "init_lora")
+
+    def anchored(self, settings: S) -> S:
+        return settings.with_absolute_paths(but=bases.STARTER)
 
     def controlnet(self, settings: S) -> str:
         return ""
@@ -60,7 +64,7 @@ class DiffusionRecipe(Recipe[S, PictureReport]):
             replace(item, caption=with_trigger(item.caption or settings.prompt, trigger)) for item in report.usable
         ]
         write_snapshot(Snapshot(*split(items, settings.held_out)), run.data, workspace.originals, progress)
-        return settings.with_absolute_paths(but=bases.STARTER).model_copy(update={"trigger": trigger})
+        return self.anchored(settings).model_copy(update={"trigger": trigger})
 
     def needs_widened_base(self, settings: S) -> bool:
         if not self.paired or self.controlnet(settings):

@@ -147,10 +147,10 @@ class DiffusionTask(Task, Generic[S]):
             figures[name] = sum(float(losses(batch, self.family).sum()) for batch in built) / len(examples)
         return figures
 
-    def generate(self, requests: Sequence[Request], phase: str, sampling: Sampling | None = None) -> list[Image.Image]:
+    def generate(self, requests: Sequence[Request]) -> list[Image.Image]:
         made: dict[int, Image.Image] = {}
-        for batch in self.progress.each(phase, self._in_batches(requests)):
-            images = self.family.generate([requests[i] for i in batch], self.encoded, sampling or self.sampling)
+        for batch in self.progress.each("Drawing previews", self._in_batches(requests)):
+            images = self.family.generate([requests[i] for i in batch], self.encoded, self.sampling)
             made |= dict(zip(batch, images, strict=True))
         return [made[position] for position in range(len(requests))]
 
@@ -160,11 +160,13 @@ class DiffusionTask(Task, Generic[S]):
     def prompt_for(self, text: str) -> str:
         return with_trigger(text, self.settings.trigger) if text else self.usual_prompt()
 
-    def try_requests(self, requests: Sequence[Request], options: TryOptions) -> list[Image.Image]:
-        self.encoded.encode_prompts(request.prompt for request in requests)
+    def try_request(self, request: Request, options: TryOptions) -> Image.Image:
+        self.encoded.encode_prompts([request.prompt])
         steps, guidance = options.steps or self.sampling.steps, options.guidance or self.sampling.guidance
         with self._at_strength(options.strength):
-            return self.generate(requests, "Drawing", replace(self.sampling, steps=steps, guidance=guidance))
+            return self.family.generate(
+                [request], self.encoded, replace(self.sampling, steps=steps, guidance=guidance)
+            )[0]
 
     @contextmanager
     def _at_strength(self, strength: float) -> Iterator[None]:

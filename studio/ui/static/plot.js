@@ -5,14 +5,16 @@ let plotlyLoaded;
 async function drawPlot(box) {
   if (box.drawn === box.dataset.plot) return;
   plotlyLoaded ??= new Promise((resolve, reject) => {
-    document.head.append(Object.assign(document.createElement("script"), { src: PLOTLY, onload: resolve, onerror: reject }));
+    document.head.append(Object.assign(document.createElement("script"), { src: "/diptych/plotly.js", onload: resolve, onerror: reject }));
   });
   await plotlyLoaded;
   box.drawn = box.dataset.plot;
   const lines = JSON.parse(box.drawn);
   const colour = (name) => getComputedStyle(box).getPropertyValue(name).trim();
   const axis = { gridcolor: colour("--line"), zeroline: false, automargin: true };
-  const traces = [
+  // Plotly reads some HTML in a name, but a run's name holds only letters, digits, dots and dashes.
+  const compared = lines.series?.map((run, index) => ({ ...run, mode: "lines+markers", line: { color: colour(`--series-${index}`), width: 2.5 } }));
+  const traces = compared ?? [
     { ...lines.raw, name: "Loss", mode: "lines", line: { color: colour("--faint"), width: 1 }, opacity: 0.6 },
     { ...lines.smoothed, name: "Smoothed", mode: "lines", line: { color: colour("--text"), width: 2 } },
     { ...lines.validation, name: "Held out", mode: "lines+markers", line: { color: colour("--accent"), width: 2.5 } },
@@ -26,7 +28,8 @@ async function drawPlot(box) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "x",
     xaxis: { ...axis, title: { text: "Step", standoff: 4 }, autorangeoptions: { include: [0, lines.steps] } },
-    yaxis: { ...axis, rangemode: "tozero" },
+    // Compared runs differ by little beside their first fall, which a linear axis would hide.
+    yaxis: compared ? { ...axis, type: "log", tickformat: ".2~r" } : { ...axis, rangemode: "tozero" },
   };
   const buttons = [["zoom2d", "pan2d", "autoScale2d"]];
   await window.Plotly.react(box, traces, layout, { responsive: true, displaylogo: false, modeBarButtons: buttons });

@@ -65,7 +65,7 @@ function ask(action, args, changes) {
         if (action) document.querySelectorAll(".toast.error").forEach((box) => box.remove());
         show(reply);
       } else {
-        offline ??= toast("The studio is not answering. If its window was closed, start it again and reload.", "offline");
+        offline ??= toast("The studio is not answering. If its window was closed, start it again, then reload.", "offline");
       }
     } finally {
       if (--waiting === 0) timer = setTimeout(poll, reply?.busy ? 300 : 1000);
@@ -101,7 +101,17 @@ async function receive(zone, gathering) {
   }
 }
 
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    toast("Copied.", "done");
+  } catch {
+    prompt("Copy this:", text); // a page served over plain HTTP to another computer has no clipboard
+  }
+}
+
 document.addEventListener("click", (event) => {
+  if (event.target.dataset?.copy) return copy(event.target.dataset.copy);
   const tab = event.target.closest("#tabs [role=tab]");
   const element = event.target.closest("button[data-do], [data-set]");
   if (tab && (event.isTrusted || tab.dataset.tabId !== state.tab)) ask(null, null, { tab: tab.dataset.tabId });
@@ -119,6 +129,8 @@ document.addEventListener("change", ({ target }) => {
   if (target.type === "file" && target.closest("[data-drop]")) {
     receive(target.closest("[data-drop]"), [...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
     target.value = "";
+  } else if (target.type === "checkbox" && target.dataset.do && !target.name) {
+    act(target);
   } else if (target.type === "checkbox" && target.dataset.do) {
     const ticked = [...target.closest(".checks").querySelectorAll(":checked")];
     act(target, { [target.name]: ticked.map((box) => box.value).join(", ") });

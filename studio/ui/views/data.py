@@ -1,10 +1,9 @@
 """The Data tab."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from studio.data.library import Dataset, Upload
 from studio.data.pictures.buckets import bucket_for
@@ -21,9 +20,7 @@ from studio.recipes.registry import RECIPES, get_recipe
 from studio.text import plural
 from studio.ui import pictures
 from studio.ui.draft import Draft, inspected, read_draft
-from studio.ui.page import Page, action, in_background
-
-T = TypeVar("T")
+from studio.ui.page import Page, action, in_background, paged
 
 EXAMPLES_A_PAGE, FINDINGS_A_PAGE, ORPHANS_OFFERED = 20, 8, 200
 _SIZE_BANDS = (256, 512, 768, 1024, 1536, 2048, 4096)
@@ -39,12 +36,6 @@ _EDIT_NAMES = {
     "align": "lining up",
     "ignore": "dismissing",
 }
-
-
-def _paged(things: Sequence[T], number: int, size: int) -> dict[str, Any]:
-    count = max(1, math.ceil(len(things) / size))
-    number = min(max(number, 0), count - 1)
-    return {"shown": things[number * size : (number + 1) * size], "number": number, "count": count}
 
 
 def _charts(items: list[Item], resolution: int) -> dict[str, list[tuple[str, int]]]:
@@ -75,7 +66,7 @@ def _report_view(page: Page, draft: Draft, report: PictureReport) -> dict[str, A
         "held out": [item for item in report.items if item.key in held_out],
         "excluded": [item for item in report.items if item.excluded],
     }
-    gallery = _paged(filters.get(state.showing) or report.items, state.page, EXAMPLES_A_PAGE)
+    gallery = paged(filters.get(state.showing) or report.items, state.page, EXAMPLES_A_PAGE)
     selected = by_key.get(state.item) or next(iter(gallery["shown"]), None)
 
     def illustrate(finding: Finding) -> list[Picture]:
@@ -87,7 +78,7 @@ def _report_view(page: Page, draft: Draft, report: PictureReport) -> dict[str, A
         "report": report,
         "filters": {name: len(items) for name, items in filters.items()},
         "gallery": gallery,
-        "findings": _paged(report.findings, state.findings_page, FINDINGS_A_PAGE),
+        "findings": paged(report.findings, state.findings_page, FINDINGS_A_PAGE),
         "problems": sum(finding.severity != "note" for finding in report.findings),
         "flagged": flagged,
         "held_out": held_out,
@@ -162,7 +153,7 @@ def _import(
 
 @action
 def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
-    uploads = page.uploaded(files)
+    uploads = page.site.uploaded(files)
     tops = {name.partition("/")[0] for name, _ in uploads}
     named_after = PurePosixPath(tops.pop()).stem if len(tops) == 1 and not zone else "My pictures"
     _import(page, named_after, zone, lambda _: uploads, uploads)

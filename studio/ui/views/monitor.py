@@ -1,11 +1,15 @@
 """The Monitor tab."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from studio.runs.folder import Run
+from studio.runs.curves import loss_lines
+from studio.runs.folder import Run, RunState
 from studio.runs.previews import preview_files, read_previews
+from studio.service import results
+from studio.service.report import write_metrics_csv, write_report
 from studio.ui.page import Page, action
-from studio.ui.plot import loss_lines
 
 # The label, the unit, the same figure for a wrong input, and whether higher is better.
 SCORES = {
@@ -31,8 +35,12 @@ def score_cards(before: dict[str, float], after: dict[str, float]) -> list[dict[
     ]
 
 
-def run_names(page: Page) -> list[str]:
-    return [run.name for run in page.studio.store.all()]
+def _downloads(page: Page, run: Run, now: RunState) -> dict[str, str]:
+    version = (run.folder, now.step, now.seconds, now.status)
+    return {
+        label: page.links.made(version, Path(name).suffix, partial(write, run), f"{run.name}-{name}")
+        for label, name, write in (("Report", "report.html", write_report), ("CSV", "metrics.csv", write_metrics_csv))
+    }
 
 
 def _previews(page: Page, run: Run) -> dict[str, Any] | None:
@@ -63,7 +71,7 @@ def view(page: Page) -> dict[str, Any]:
     scored = page.state.preview if page.state.preview is not None else max(scores, default=0)
     return {
         "run": run,
-        "names": run_names(page),
+        "names": page.studio.store.names(),
         "record": run.record(),
         "now": now,
         "stopping": now.active and run.stop_requested(),
@@ -71,7 +79,12 @@ def view(page: Page) -> dict[str, Any]:
         "previews": previews,
         "cards": score_cards(scores.get(0, {}), scores.get(scored, {}) if scored else {}),
         "plot": {"run": run.name, "steps": now.steps, **loss_lines(run.metrics.rows("train"), scores)},
-        "log": run.log_tail(),
+        "verdict": results.verdict(run) if now.step and not now.active else None,
+        "recommended": results.recommended_step(run),
+        # Both can name this computer's paths.
+        "error": now.error if page.owner else now.error and "This run failed. Its owner can see why.",
+        "log": run.log_tail() if page.owner else "",
+        "downloads": _downloads(page, run, now) if page.owner else {},
     }
 
 

@@ -1,17 +1,89 @@
-"""The Runs tab."""
+"""The Runs tab: the queue, the history, and comparing."""
 
 from typing import Any
 
-from studio.ui.page import Page, action
+from studio.errors import InputError
+from studio.files import folder_bytes
+from studio.recipes.registry import get_recipe
+from studio.runs.folder import Run
+from studio.service import results
+from studio.ui.page import Page, action, paged, viewer_action
+
+RUNS_A_PAGE, MOST_COMPARED = 15, 6
+
+
+def _row(page: Page, run: Run) -> dict[str, Any]:
+    """A run at rest is read once: walking its folder at every poll would slow a training."""
+    version = [path.stat().st_mtime_ns for path in (run.folder, run.exports) if path.exists()]
+    known, row = page.site.rows.get(run.name, (None, {}))
+    if known != version or row["status"] in ("queued", "running"):
+        row = results.brief(run) | {"bytes": folder_bytes(run.folder), "verdict": None}
+        if row["status"] == "finished":
+            row["verdict"] = results.verdict(run)
+        page.site.rows[run.name] = version, row
+    return row
+
+
+def _comparison(page: Page, names: list[str]) -> dict[str, Any]:
+    comparison = page.studio.compare(names)
+    series = [{"name": n, "x": list(c), "y": list(c.values())} for n, c in zip(names, comparison.curves, strict=True)]
+    figures = dict.fromkeys(name for summary in comparison.summaries for name in summary["metrics"])
+    plot = {"run": " ".join(names), "steps": 0, "series": series}
+    return {"comparison": comparison, "figures": figures, "plot": plot, "link": page.links.file}
 
 
 def view(page: Page) -> dict[str, Any]:
-    return {"runs": page.studio.runs()}
+    state, store = page.state, page.studio.store
+    names = store.names()
+    state.ticked = [name for name in state.ticked if name in names]
+    state.comparing &= len(state.ticked) > 1
+    if state.comparing:
+        return _comparison(page, state.ticked)
+    training = store.training()
+    queue = [*([training] if training else []), *store.queued()]
+    waiting = {run.name for run in queue}
+    history = paged([name for name in names if name not in waiting], state.runs_page, RUNS_A_PAGE)
+    opened = store.get(state.opened) if state.opened in names else None
+    recipe = get_recipe(opened.record().recipe) if opened and opened.readable() else None
+    return {
+        "comparison": None,
+        "queue": [_row(page, run) for run in queue[:50]],
+        "waiting": len(queue),
+        "history": history,
+        "rows": [_row(page, store.get(name)) for name in history["shown"]],
+        "changeable": [i for i in recipe.settings.infos() if i.key not in recipe.frozen_settings] if recipe else [],
+    }
+
+
+@viewer_action
+def show(page: Page, run: str, tab: str) -> None:
+    page.show_run(run, tab)
+
+
+@viewer_action
+def tick(page: Page, run: str) -> None:
+    ticked = page.state.ticked
+    if run not in ticked and len(ticked) >= MOST_COMPARED:
+        raise InputError(f"At most {MOST_COMPARED} runs can be compared at once. Untick one first.")
+    page.state.ticked = [name for name in ticked if name != run] if run in ticked else [*ticked, run]
 
 
 @action
-def show(page: Page, run: str, tab: str) -> None:
-    page.show_run(run, tab)
+def move(page: Page, run: str, places: int) -> None:
+    page.studio.move(run, int(places))
+
+
+@action
+def rename(page: Page, run: str, name: str) -> None:
+    page.studio.rename(run, name)
+    page.state.opened = ""
+
+
+@action
+def clone(page: Page, run: str, key: str, value: str) -> None:
+    made = page.studio.clone(run, {key: value})
+    page.state.opened, page.state.ticked = "", [run, made.name]
+    page.say(f"{made.name} is queued.")
 
 
 @action

@@ -1,14 +1,16 @@
 """The Train tab."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from studio.engine.worker import Job
 from studio.errors import InputError
-from studio.models.bases import list_models
+from studio.runs.folder import Run
 from studio.settings import SettingInfo
 from studio.ui.draft import Draft, inspected, read_draft
 from studio.ui.page import Page, action, in_background
+from studio.ui.views.runs import MOST_COMPARED
 
 
 def field_text(info: SettingInfo, value: Any) -> str:
@@ -33,8 +35,9 @@ def view(page: Page) -> dict[str, Any]:
     _, inspecting = inspected(page, draft, draft.dataset)
     waiting = (inspecting and not inspecting.error) or not page.studio.device()
     page.busy |= bool(waiting)
+    folders: Sequence[str | Path] = [page.state.models_folder] if page.state.models_folder else page.site.model_folders
     try:
-        models = list_models(Path(page.state.models_folder)) if page.state.models_folder else []
+        models = [model for folder in folders for model in page.studio.models(folder)]
     except InputError:
         models = []
     return {
@@ -64,7 +67,7 @@ def change(page: Page, **values: str) -> None:
 @action
 def look_in(page: Page, folder: str) -> None:
     folder = folder.strip().strip('"')
-    if folder and not list_models(Path(folder)):
+    if folder and not page.studio.models(folder):
         raise InputError(f"There are no .safetensors checkpoints or diffusers folders in {folder}.")
     page.state.models_folder = folder
 
@@ -87,3 +90,20 @@ def start(page: Page) -> None:
             Job(lambda progress: studio.start(draft.preset.name, draft.dataset, draft.values, progress))
         )
         page.follow("start", job, lambda page, run: page.show_run(run.name, "monitor"))
+
+
+@action
+def sweep(page: Page, key: str, values: str) -> None:
+    draft, studio = read_draft(page), page.studio
+    if not draft.dataset:
+        raise InputError("Choose a dataset first.")
+    # Prompts and lists hold commas of their own, so a bar separates too, and then alone.
+    each = [value.strip() for value in values.split("|" if "|" in values else ",") if value.strip()]
+
+    def then(page: Page, runs: list[Run]) -> None:
+        page.state.tab, page.state.comparing = "runs", False
+        page.state.ticked = [run.name for run in runs][:MOST_COMPARED]
+
+    if not page.job("start"):
+        job = Job(lambda progress: studio.sweep(draft.preset.name, key, each, draft.dataset, draft.values, progress))
+        page.follow("start", in_background(job), then)

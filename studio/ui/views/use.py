@@ -1,30 +1,26 @@
 """The Use tab."""
 
 import uuid
-import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from studio.data.pictures.decode import decode
+from studio.data.intake import is_zip
+from studio.data.pictures.decode import decode, is_picture
+from studio.engine.worker import Job
 from studio.errors import InputError
-from studio.files import folder_bytes, read_json, safe_name, write_json
+from studio.files import folder_bytes, link_or_copy, read_json, safe_name, unused_path, write_json
 from studio.models.bases import STARTER
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.recipes.registry import get_recipe
-from studio.runs.exports import RECORD, Export, list_exports
+from studio.runs.exports import Export, list_exports
 from studio.runs.folder import Run
 from studio.runs.previews import preview_files
-from studio.service.results import recommended_step
+from studio.service import results
+from studio.service.trying import held_out_example
 from studio.ui.page import Page, action
-from studio.ui.views.monitor import run_names
 from studio.ui.views.train import field_text
 
-
-def _write_bundle(export: Export, path: Path) -> None:
-    with zipfile.ZipFile(path, "w") as archive:
-        for file in sorted(export.folder.rglob("*")):
-            if file.is_file() and file != export.folder / RECORD:
-                archive.write(file, file.relative_to(export.folder))
+TRIED = "tried.json"
 
 
 def _offer(page: Page, run: Run, export: Export) -> dict[str, Any]:
@@ -33,59 +29,46 @@ def _offer(page: Page, run: Run, export: Export) -> dict[str, Any]:
         "export": export,
         "bytes": export.path.stat().st_size if export.path.is_file() else folder_bytes(export.path),
         "file": export.path.is_file() and page.links.file(export.path, export.main),
-        "bundle": page.links.made(version, ".zip", lambda path: _write_bundle(export, path), name),
+        "bundle": page.links.made(version, ".zip", lambda path: results.write_bundle(export, path), name),
     }
 
 
-def _tried_folder(page: Page) -> Path:
-    return page.site.scratch / safe_name(page.state.tried)
-
-
-def _tried(page: Page) -> dict[str, str]:
-    folder = _tried_folder(page)
-    if not (folder / "tried.json").is_file():
-        return {}
-    names = read_json(folder / "tried.json")
-    return {role: page.links.file(folder / name) for role, name in names.items()} | {
-        "download": page.links.file(folder / names["output"], names["output"])
-    }
+def _tried_files(page: Page) -> dict[str, Path]:
+    """The last try's input, if it had one, and its output or grid."""
+    record = page.site.scratch / safe_name(page.state.tried) / TRIED
+    return {role: record.with_name(name) for role, name in read_json(record).items()} if record.is_file() else {}
 
 
 def _widened_path(page: Page, settings: dict[str, Any]) -> Path:
-    return (
-        page.studio.workspace.bases / f"{Path(settings['base']).name.removesuffix('.safetensors')}-widened.safetensors"
-    )
+    name = Path(settings["base"]).name.removesuffix(".safetensors")
+    return page.studio.workspace.bases / f"{name}-widened.safetensors"
 
 
 def view(page: Page) -> dict[str, Any]:
     if not (run := page.run()):
         return {"run": None}
-    record, kept, recommended = run.record(), list(run.checkpoints()), recommended_step(run)
-    recipe = get_recipe(record.recipe)
-    settings, step = (
-        recipe.settings.parse(record.settings),
-        page.state.checkpoint if page.state.checkpoint in kept else recommended,
-    )
-    needs_widening = (
-        isinstance(recipe, DiffusionRecipe) and recipe.needs_widened_base(settings) and settings.base != STARTER
-    )
+    record, kept, recommended = run.record(), list(run.checkpoints()), results.recommended_step(run)
+    recipe, practice = get_recipe(record.recipe), record.settings.get("base") == STARTER
+    settings = recipe.settings.parse(record.settings)
+    step = page.state.checkpoint if page.state.checkpoint in kept else recommended
+    needs_widening = isinstance(recipe, DiffusionRecipe) and recipe.needs_widened_base(settings) and not practice
     widened = _widened_path(page, record.settings) if needs_widening else None
-    options = [
-        (info, page.state.options.get(info.key, field_text(info, info.default)))
-        for info in recipe.apply_options.infos()
-    ]
+    tried, typed = _tried_files(page), page.state.options
+    result = tried.get("output") or tried.get("grid")
     return {
         "run": run,
-        "names": run_names(page),
+        "names": page.studio.store.names(),
         "recipe": recipe,
         "kept": kept,
         "step": step,
         "recommended": recommended,
-        "practice": record.settings.get("base") == STARTER,
+        "verdict": results.verdict(run),
+        "practice": practice,
         "formats": {format.name: format for format in recipe.formats(settings)},
         "offers": [_offer(page, run, export) for export in list_exports(run) if export.step == step],
-        "options": [(info, text) for info, text in options if info.basic],
-        "tried": _tried(page),
+        "options": [(i, typed.get(i.key, field_text(i, i.default))) for i in recipe.apply_options.infos() if i.basic],
+        "tried": {role: page.links.file(path) for role, path in tried.items()},
+        "result": result and page.links.file(result, result.name),
         "has_example": "input" in preview_files(run, 0, 0),
         "needs_widening": needs_widening,
         "widened": widened and widened.is_file() and page.links.file(widened, widened.name),
@@ -98,19 +81,29 @@ def _chosen(page: Page) -> tuple[Run, int | None]:
     return run, page.state.checkpoint if page.state.checkpoint in run.checkpoints() else None
 
 
-def _try(page: Page, picture: Path | None, name: str = "") -> None:
-    run, step = _chosen(page)
-    folder, names = page.site.scratch / uuid.uuid4().hex, {}
-    folder.mkdir(parents=True)
-    if picture:
-        names["input"] = f"{safe_name(Path(name).stem)}.png"
-        decode(picture, name)[0].save(folder / names["input"], compress_level=1)
-    job = page.studio.apply(run, [folder / names["input"] if picture else ""], folder, page.state.options, step=step)
+def _new_folder(page: Page) -> Path:
+    (folder := page.site.scratch / uuid.uuid4().hex).mkdir(parents=True)
+    return folder
 
-    def then(page: Page, outputs: list[Path]) -> None:
-        write_json(folder / "tried.json", names | {"output": outputs[0].name}, durable=False)
+
+def _try(page: Page, picture: Path | None, name: str = "", grid: bool = False) -> None:
+    (run, step), folder, options = _chosen(page), _new_folder(page), dict(page.state.options)
+    if not picture and get_recipe(run.record().recipe).takes_pictures:
+        picture, caption = held_out_example(run, page.state.example)
+        name, options["prompt"] = "held-out", options.get("prompt") or caption
+    names = {"input": f"{safe_name(PurePosixPath(name).stem)}.png"} if picture else {}
+    if picture:
+        decode(picture, name)[0].save(folder / names["input"], compress_level=1)
+    input = folder / names["input"] if picture else ""
+
+    def then(page: Page, made: Any) -> None:
+        write_json(folder / TRIED, names | ({"grid": made.name} if grid else {"output": made[0].name}), durable=False)
         page.state.tried = folder.name
 
+    studio = page.studio
+    job: Job[Any] = (
+        studio.grid(run, folder, input, options) if grid else studio.apply(run, [input], folder, options, step=step)
+    )
     page.follow("try", job, then)
 
 
@@ -121,22 +114,32 @@ def change(page: Page, **options: str) -> None:
 
 @action
 def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
-    name, path = page.uploaded(files)[0]
-    _try(page, path, name)
+    """One picture is shown; several, a folder or a ZIP come back as a ZIP."""
+    uploads = page.site.uploaded(files)
+    if len(uploads) == 1 and not is_zip(uploads[0][0]):
+        _try(page, uploads[0][1], uploads[0][0])
+        return
+    (run, step), folder, inputs = _chosen(page), _new_folder(page), []
+    for name, path in uploads:
+        if is_picture(name) or is_zip(name):
+            inputs.append(unused_path(folder, safe_name(PurePosixPath(name).stem), PurePosixPath(name).suffix))
+            link_or_copy(path, inputs[-1])
+    if not inputs:
+        raise InputError("There were no pictures in what was dropped.")
+
+    def then(page: Page, made: list[Path]) -> None:
+        page.download = page.links.file(made[0], made[0].name)
+        page.say(f"The results are in {made[0].name}.")
+
+    out = folder / f"{run.name}-results.zip"
+    page.follow("try", page.studio.apply(run, inputs, out, page.state.options, step=step), then)
 
 
 @action
-def again(page: Page) -> None:
+def again(page: Page, grid: bool = False) -> None:
     """With the last picture, or else a held-out one; or from the prompt alone."""
-    run, _ = _chosen(page)
-    if not get_recipe(run.record().recipe).takes_pictures:
-        _try(page, None)
-    elif (record := _tried_folder(page) / "tried.json").is_file():
-        _try(page, record.with_name(name := read_json(record)["input"]), name)
-    elif example := preview_files(run, 0, page.state.example).get("input"):
-        _try(page, example, "held-out.png")
-    else:
-        raise InputError("Drop a picture first.")
+    last = _tried_files(page).get("input")
+    _try(page, last, last.name if last else "", grid)
 
 
 @action

@@ -1,6 +1,6 @@
 import json
 
-from studio.ui.plot import loss_lines
+from studio.runs.curves import loss_lines
 
 
 def test_a_hundred_thousand_steps_are_thinned_but_keep_their_spikes():

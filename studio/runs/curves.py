@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from studio.runs.metrics import Row
 
@@ -33,6 +32,8 @@ def _extremes(values: np.ndarray) -> np.ndarray:
 
 
 def loss_lines(training: Sequence[Row], scores: Mapping[int, Mapping[str, float]]) -> dict[str, Line]:
+    import pandas as pd  # slow to import, and the command line seldom gets here
+
     steps = np.array([row["step"] for row in training], int)
     losses = np.array([row.get("loss") for row in training], float)
     smoothed = pd.Series(losses).ewm(span=max(10, len(losses) // 25), ignore_na=True).mean().to_numpy()

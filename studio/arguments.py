@@ -1,0 +1,82 @@
+"""The command line's commands and flags."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from studio import __version__
+from studio.errors import InputError
+from studio.recipes.registry import RECIPES
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See '{self.prog} --help'.")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser("diptych", description="With no command, opens the studio in your browser.")
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--port", type=int, help="the first port to try (default 7860)")
+    parser.add_argument("--no-browser", action="store_true", help="do not open a browser")
+    parser.add_argument("--share", action="store_true", help="also open a public link, behind a login")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on; any but loopback needs a login")
+    parser.add_argument(
+        "--models",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="a folder that a shared studio may read",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object; progress goes to standard error")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, *positional: str, settable: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
+        for argument in positional:
+            sub.add_argument(argument, metavar=argument.upper())
+        if settable:
+            sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting")
+        return sub
+
+    inspect = command("inspect", "report on a folder, ZIP or table", "data", settable=True)
+    inspect.add_argument("--recipe", default="pairs", help=f"{', '.join(RECIPES)} (default pairs)")
+    inspect.add_argument("--dump", type=Path, metavar="DIR", help="write each example as it was decoded")
+    plan = command("plan", "a dry run that writes nothing", "preset", settable=True)
+    train = command("train", "train from a preset's name or YAML file", "preset", settable=True)
+    sweep = command("sweep", "train once for each value of one setting, and compare", "preset", "key", settable=True)
+    sweep.add_argument("values", nargs="+", metavar="VALUE")
+    for sub in (plan, train, sweep):
+        sub.add_argument("--data", help="folder, ZIP, table or kept dataset (default: the sample)")
+    command("clone", "train again on a run's data, with some settings changed", "run", settable=True)
+    command("resume", "continue a run, or extend it with --set steps=N", "run", settable=True)
+    command("stop", "stop a run that another process is training", "run")
+    command("runs", "list the runs")
+    command("rename", "give a run another name", "run", "name")
+    command("delete", "delete a run with its checkpoints and exports", "run")
+    command("compare", "set runs side by side").add_argument("runs", nargs="+", metavar="RUN")
+    report = command("report", "write a run's HTML report and its metrics as CSV", "run")
+    grid = command("grid", "draw one input at every kept checkpoint and several strengths", "run", settable=True)
+    grid.add_argument("input", nargs="?", metavar="INPUT", help="a picture or a prompt (default: a held-out example)")
+    for sub in (report, grid):
+        sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    command("presets", "list the presets")
+    export = command("export", "write and verify an export", "run")
+    export.add_argument("--format", help="lora (default), diffusers, peft, merged or checkpoint")
+    export.add_argument("--precision", help="fp16, bf16 or fp32 (default: the run's export_precision)")
+    apply = command("apply", "use a run's result on new inputs", "run", settable=True)
+    apply.add_argument(
+        "input", nargs="+", metavar="INPUT", help="pictures, folders or ZIPs; for an images run, prompts"
+    )
+    for sub in (export, apply):
+        sub.add_argument("--out", type=Path, required=True, metavar="DIR", help="for apply, also a .zip file")
+        sub.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")
+    widen = command("widen", "give a base the 8 input channels that a concat LoRA needs", "base")
+    widen.add_argument("--out", type=Path, required=True, help="a .safetensors file, or a folder for diffusers")
+    widen.add_argument("--precision", default="fp16", help="fp16 (default), bf16 or fp32")
+    widen.add_argument("--config", default="", help="as the setting base_config")
+    command("models", "list the base models in a folder").add_argument("folder", type=Path, metavar="FOLDER")
+    command("doctor", "check the installation and the device")
+    return parser

@@ -1,0 +1,84 @@
+"""Sets runs side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from studio.errors import InputError
+from studio.recipes.registry import get_recipe
+from studio.runs.folder import Run
+from studio.runs.previews import drawn_by, preview_files, read_previews
+from studio.service import results
+
+# With another of these, the same examples give losses on another scale.
+_SCALE_SETTINGS = ("base", "resolution", "controlnet", "masks")
+
+
+@dataclass(frozen=True)
+class SharedExample:
+    id: str
+    caption: str
+    given: dict[str, Path]
+    """The input and the target, where there are any."""
+    results: list[Path]
+    """One for each run, from its recommended checkpoint."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    summaries: list[dict[str, Any]]
+    curves: list[dict[int, float]]
+    differences: dict[str, list[Any]]
+    """For each setting or fact about the data that differs, every run's value."""
+    warnings: list[str]
+    examples: list[SharedExample]
+    best: str | None
+    """The run with the best held-out score, if the scores can be compared."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {"runs": self.summaries, "differences": self.differences, "warnings": self.warnings, "best": self.best}
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    record, prints = run.record(), run.fingerprints()
+    data = {"recipe": record.recipe, "dataset": record.dataset, "training examples": record.examples}
+    data |= {f"{part.replace('_', '-')} set": digest[:8] for part, digest in prints.items()}
+    settings: dict[str, Any] = get_recipe(record.recipe).settings.parse(record.settings).public()
+    return data | settings
+
+
+def _shared_examples(runs: Sequence[Run], steps: Sequence[int]) -> list[SharedExample]:
+    places = []
+    for run, step in zip(runs, steps, strict=True):
+        examples = (read_previews(run, drawn := drawn_by(run, step)) or {}).get("examples", [])
+        places.append({(e["id"], e["caption"]): preview_files(run, drawn, i) for i, e in enumerate(examples)})
+    return [
+        SharedExample(*key, {r: files[r] for r in ("input", "target") if r in files}, [p[key]["after"] for p in places])
+        for key, files in places[0].items()
+        if all("after" in place.get(key, {}) for place in places)
+    ]
+
+
+def compare(runs: Sequence[Run]) -> Comparison:
+    if len({run.name for run in runs}) < 2:
+        raise InputError("Choose at least two runs to compare.")
+    summaries, facts = [results.summary(run) for run in runs], [_facts(run) for run in runs]
+    values = {key: [one.get(key) for one in facts] for key in dict.fromkeys(key for one in facts for key in one)}
+    differences = {key: row for key, row in values.items() if any(value != row[0] for value in row)}
+    warnings = []
+    if "held-out set" in differences:
+        warnings.append("These runs hold out different examples, so their figures cannot be compared with each other.")
+    if scales := [key for key in ("recipe", *_SCALE_SETTINGS) if key in differences]:
+        warnings.append(f"They differ in {' and '.join(scales)}, which changes the loss's scale. Go by the pictures.")
+    criterion = get_recipe(runs[0].record().recipe).criterion
+    costs = {
+        s["run"]: criterion.cost(s["metrics"][criterion.metric]) for s in summaries if criterion.metric in s["metrics"]
+    }
+    curves = [
+        {step: row[criterion.metric] for step, row in run.metrics.evaluations().items() if criterion.metric in row}
+        for run in runs
+    ]
+    examples = _shared_examples(runs, [summary["checkpoint"] or 0 for summary in summaries])
+    best = min(costs, key=costs.__getitem__) if len(costs) > 1 and not warnings else None
+    return Comparison(summaries, curves, differences, warnings, examples, best)

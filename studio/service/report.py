@@ -1,0 +1,90 @@
+"""A run as files to hand on: one self-contained page, and its figures as CSV. Neither holds a local path."""
+
+import base64
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from studio.files import staged
+from studio.pages import environment
+from studio.recipes.registry import get_recipe
+from studio.runs.curves import loss_lines
+from studio.runs.folder import Run
+from studio.runs.previews import drawn_by, preview_files, read_previews
+from studio.service import results
+
+WIDTH, HEIGHT = 860, 260
+
+
+def _embedded(path: Path) -> str:
+    with Image.open(path) as image:
+        image.thumbnail((768, 768))
+        image.save(content := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+
+
+def _chart(run: Run) -> dict[str, Any]:
+    """As SVG paths, so that the page needs no script."""
+    lines = loss_lines(run.metrics.rows("train"), run.metrics.evaluations())
+    right = max((x for line in lines.values() for x in line["x"]), default=0) or 1
+    top = max((y for line in lines.values() for y in line["y"] if y), default=1)
+    paths = {}
+    for name, line in lines.items():
+        drawn, pen = [], "M"
+        for x, y in zip(line["x"], line["y"], strict=True):
+            if y is not None:
+                drawn.append(f"{pen}{WIDTH * x / right:.1f} {HEIGHT * (1 - y / top):.1f}")
+            pen = "M" if y is None else "L"
+        paths[name] = "".join(drawn)
+    return {"paths": paths, "right": right, "top": top, "width": WIDTH, "height": HEIGHT}
+
+
+def write_report(run: Run, path: Path) -> None:
+    record, summary = run.record(), results.summary(run)
+    previews = read_previews(run, step := drawn_by(run, summary["checkpoint"] or 0)) or {"examples": []}
+    examples = [
+        example | {"pictures": {role: _embedded(file) for role, file in preview_files(run, step, index).items()}}
+        for index, example in enumerate(previews["examples"])
+    ]
+    page = (
+        environment("studio.service")
+        .get_template("report.html")
+        .render(
+            summary=summary,
+            device=run.state().device,
+            chart=_chart(run),
+            examples=examples,
+            held_out=previews.get("held_out"),
+            settings=get_recipe(record.recipe).settings.parse(record.settings).public(),
+        )
+    )
+    with staged(path, durable=False) as stage:
+        stage.write_text(page, "utf-8", errors="replace")
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula; after an apostrophe it stays text."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def write_metrics_csv(run: Run, path: Path) -> None:
+    """A row for each step, each held-out score, and each previewed example."""
+    rows = run.metrics.rows("train") + run.metrics.rows("eval")
+    for step in run.preview_folders():
+        for example in (read_previews(run, step) or {}).get("examples", []):
+            names = {"example": example["id"], "caption": example["caption"]}
+            rows.append({"kind": "example", "step": step, **example["scores"], **names})
+    columns = list(dict.fromkeys(["kind", "step", *(key for row in rows for key in row)]))
+    # With a byte-order mark, or Excel misreads accents. Text is quoted, so no other separator can split it.
+    with (
+        staged(path, durable=False) as stage,
+        stage.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
+        writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writeheader()
+        writer.writerows(
+            {key: _cell(value) for key, value in row.items()} for row in sorted(rows, key=lambda r: r["step"])
+        )

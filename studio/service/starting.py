@@ -1,0 +1,76 @@
+"""Makes the folder of a new run, from a plan or from another run."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from studio.errors import InputError
+from studio.files import link_or_copy
+from studio.progress import Progress
+from studio.recipes.registry import get_recipe
+from studio.runs.folder import Run, RunRecord
+from studio.runs.store import RunStore
+from studio.service.boundary import Boundary
+from studio.service.planning import Plan, review_run
+from studio.service.queue import Queue
+from studio.settings import RunSettings
+
+
+def create_run(plan: Plan, name: str, store: RunStore, progress: Progress) -> Run:
+    if plan.errors or not (plan.recipe and plan.report):
+        raise InputError(*plan.errors)
+    with store.create(name or plan.dataset) as run:
+        settings = plan.recipe.freeze(plan.report, plan.settings, run, store.workspace, progress)
+        for finding in plan.report.findings:
+            run.write_log(f"{finding.severity}: {finding.message}")
+        notes = list(plan.warnings)
+        if any(finding.severity == "error" or finding.kind == "orphan" for finding in plan.report.findings):
+            notes.append("Some files were left out of training; the log names them.")
+        Queue.mark(run, steps=plan.steps, notes=notes)
+        record = RunRecord(
+            recipe=plan.recipe.name,
+            preset=plan.preset,
+            dataset=plan.dataset,
+            created=time.time(),
+            examples=plan.examples,
+            settings=settings.model_dump(mode="json"),
+        )
+        run.write_record(record)
+    return run
+
+
+def changed_settings(record: RunRecord, overrides: Mapping[str, Any]) -> tuple[RunSettings, list[str]]:
+    """A run's settings with the overrides, and those of their keys that really change."""
+    model = get_recipe(record.recipe).settings
+    settings, before = model.parse(model.merge(record.settings, overrides)), model.parse(record.settings)
+    return settings, [key for key in overrides if getattr(settings, key) != getattr(before, key)]
+
+
+def settings_for_clone(original: Run, overrides: Mapping[str, Any], store: RunStore, boundary: Boundary) -> RunSettings:
+    recipe = get_recipe(original.record().recipe)
+    settings, changed = changed_settings(original.record(), overrides)
+    if fixed := [key for key in changed if key in recipe.frozen_settings]:
+        raise InputError(
+            *(f"A clone keeps the run's data, which '{key}' is part of. Start a new run." for key in fixed)
+        )
+    boundary.check_settings({key: value for key, value in settings.paths().items() if key in changed})
+    review_run(plan := Plan(), recipe, settings, store)
+    if plan.errors:
+        raise InputError(*plan.errors)
+    return recipe.anchored(settings)  # type: ignore[no-any-return]
+
+
+def clone_run(original: Run, settings: RunSettings, name: str, store: RunStore) -> Run:
+    """With the original's own copy of the data and its split, so that only the settings differ."""
+    record = original.record()
+    with store.create(name) as run:
+        if original.data.is_dir():
+            shutil.copytree(original.data, run.data, copy_function=lambda a, b: link_or_copy(Path(a), Path(b)))
+        Queue.mark(run, steps=settings.total_steps(record.examples))
+        run.write_log(f"A clone of {original.name}")
+        run.write_record(
+            record.model_copy(update={"created": time.time(), "settings": settings.model_dump(mode="json")})
+        )
+    return run

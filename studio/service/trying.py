@@ -1,0 +1,76 @@
+"""Using a run's result on new inputs: one, many, or one over checkpoints and strengths."""
+
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+
+from studio.data.local import open_path
+from studio.data.pictures.decode import decode, is_picture
+from studio.errors import InputError
+from studio.files import link_or_copy, safe_name, staged, unused_path
+from studio.progress import Progress
+from studio.runs.folder import Run
+from studio.runs.previews import preview_files, read_previews
+from studio.runs.sheet import labelled_sheet
+from studio.settings import Settings
+
+Apply = Callable[[Sequence[str], Settings, int, Path], list[Path]]
+"""Takes inputs, options, a checkpoint's step and a folder; gives the files written."""
+
+STRENGTHS = (0.5, 0.75, 1.0, 1.25)
+
+
+@contextmanager
+def pictures_in(paths: Sequence[str | Path], progress: Progress) -> Iterator[list[str]]:
+    """Every picture in the files, folders and ZIPs, checked before a model is loaded for them."""
+    with ExitStack() as stack:
+        found: list[tuple[str, Path]] = []
+        for path in map(Path, paths):
+            if not path.expanduser().exists():
+                raise InputError(f"The input {path} does not exist.")
+            files = stack.enter_context(open_path(path, progress)).files
+            if not (pictures := {name: file for name, file in files.items() if is_picture(name)}):
+                raise InputError(f"There are no pictures in {path}.")
+            found += pictures.items()
+        named, inputs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="diptych-"))), []
+        for name, file in progress.each("Reading the inputs", found):
+            decode(file, name, at_least=64)
+            if file.name != (given := PurePosixPath(name)).name:  # unpacked under a number; outputs take this name
+                link_or_copy(file, file := unused_path(named, safe_name(given.stem), given.suffix))
+            inputs.append(str(file))
+        yield inputs
+
+
+def apply_into(apply: Apply, inputs: Sequence[str], options: Settings, step: int, out: Path) -> list[Path]:
+    """`out` is a folder, or a ZIP to be written under a name that is still free."""
+    if out.suffix.lower() != ".zip":
+        return apply(inputs, options, step, out)
+    with tempfile.TemporaryDirectory(prefix="diptych-") as scratch:
+        outputs = apply(inputs, options, step, Path(scratch))
+        with (
+            staged(path := unused_path(out.parent, out.stem, out.suffix)) as stage,
+            zipfile.ZipFile(stage, "w") as zipped,
+        ):
+            for output in outputs:
+                zipped.write(output, output.name)
+    return [path]
+
+
+def held_out_example(run: Run, index: int) -> tuple[Path | None, str]:
+    """The input picture, if the recipe has one, and the caption of one of the run's previews."""
+    examples = (read_previews(run, 0) or {}).get("examples", [])
+    if not 0 <= index < len(examples):
+        raise InputError(f"The run {run.name} previews {len(examples)} examples, so it has no example {index + 1}.")
+    return preview_files(run, 0, index).get("input"), examples[index]["caption"]
+
+
+def draw_grid(apply: Apply, input: str, steps: Sequence[int], options: dict[float, Settings], out: Path) -> Path:
+    """A row for each checkpoint and a column for each strength."""
+    with tempfile.TemporaryDirectory(prefix="diptych-") as scratch:
+        rows = [[apply([input], one, step, Path(scratch))[0] for one in options.values()] for step in steps]
+        sheet = labelled_sheet(rows, [f"strength {s:g}" for s in options], [f"step {step:,}" for step in steps], 512)
+    with staged(path := unused_path(out, "grid", ".png")) as stage:
+        sheet.save(stage)
+    return path
