@@ -7,11 +7,11 @@ base: starter
 resolution: 128
 steps: 500
 batch_size: 4
-lr: 0.003 # far above what a full-size base takes
+lr: 0.005 # far above what a full-size base takes
 warmup_steps: 20
 ema: 0.97 # settles the result as a decaying rate would, while the run stays extendable
-rank: 8
-noise_shift: 3 # the input matters most at high noise
+rank: 16
+noise_shift: 2 # the input matters most at high noise
 conditioning_dropout: 0.02
 preview_count: 8
 preview_steps: 6

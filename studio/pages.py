@@ -25,7 +25,7 @@ def environment(package: str) -> jinja2.Environment:
         "plural": plural,
         "size": readable_size,
         "number": lambda value: f"{value:,}",
-        "figure": lambda value: f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}",
+        "figure": lambda value: f"{value:#.3g}" if 0 < abs(value) < 99.95 else f"{value:,.0f}",
         "date": lambda seconds: time.strftime("%d %b %Y, %H:%M", time.localtime(seconds)),
         "setting": lambda value: ", ".join(value) if isinstance(value, list) else "none" if value is None else value,
     }

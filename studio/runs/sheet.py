@@ -14,7 +14,7 @@ def labelled_sheet(
     with Image.open(rows[0][0]) as first:
         scale = min(largest, max(SMALLEST_CELL, *first.size)) / max(first.size)
         width, height = (round(side * scale) for side in first.size)
-    font, gap = ImageFont.load_default(max(width, height) // 14), 6
+    font, gap = ImageFont.load_default(max(width, height) // 11), 6
     top = 2 * font.getbbox("Ag")[3]
     left = max((font.getlength(label) + 4 * gap for label in row_labels), default=gap)
     size = (int(left + len(columns) * (width + gap)), int(top + len(rows) * (height + gap)))

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def _chart(run: Run) -> dict[str, Any]:
     lines = loss_lines(run.metrics.rows("train"), run.metrics.evaluations())
     right = max((x for line in lines.values() for x in line["x"]), default=0) or 1
     top = max((y for line in lines.values() for y in line["y"] if y), default=1)
+    unit = 4 * 10 ** math.floor(math.log10(abs(top) / 8))
+    top = math.ceil(top / unit) * unit  # so that its quarters are round numbers
     paths = {}
     for name, line in lines.items():
         drawn, pen = [], "M"

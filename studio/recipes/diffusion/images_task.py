@@ -34,7 +34,7 @@ class ImagesTask(DiffusionTask[ImagesSettings]):
         items: Sequence[Item | None] = [None] * len(requests) if self.settings.preview_prompts else self.shown
         shown = [
             Shown(
-                item.id if item else f"prompt {index + 1}",
+                item.id if item else str(index + 1),
                 request.prompt,
                 output,
                 None,
