@@ -16,7 +16,7 @@ from studio import terminal
 from studio.arguments import make_parser
 from studio.engine.worker import Job
 from studio.errors import InputError, StudioError, explain
-from studio.files import unused_path
+from studio.files import check_is_folder, unused_path
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
@@ -72,6 +72,7 @@ class Commands:
             self.arguments.data, recipe, recipe.settings.parse(self.overrides), self.progress
         ) as (_, report):
             if self.arguments.dump:
+                check_is_folder(self.arguments.dump)
                 report.dump(self.arguments.dump)
             return Outcome(report.as_json(), terminal.report_text(report))
 
@@ -119,6 +120,7 @@ class Commands:
         from studio.service.report import write_metrics_csv, write_report
 
         run, out = self._run(), self.arguments.out.expanduser().absolute()
+        check_is_folder(out)
         write_report(run, page := unused_path(out, f"{run.name}-report", ".html"))
         write_metrics_csv(run, table := unused_path(out, f"{run.name}-metrics", ".csv"))
         return Outcome({"report": str(page), "metrics": str(table)}, [str(page), str(table)])

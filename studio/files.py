@@ -141,6 +141,12 @@ def safe_name(text: str, fallback: str = "unnamed", longest: int = 48) -> str:
     return f"_{name}" if _WINDOWS_DEVICES.fullmatch(name) else name or fallback
 
 
+def check_is_folder(out: Path) -> None:
+    """For a folder to write into, which need not exist yet."""
+    if file := next(filter(Path.is_file, (out, *out.parents)), None):
+        raise InputError(f"{file} is a file. Name a folder to write into.")
+
+
 def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
     path, number = folder / f"{stem}{suffix}", 1
     while path.exists():

@@ -3,11 +3,12 @@
 import difflib
 import functools
 import math
+import re
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -45,6 +46,8 @@ class SettingInfo:
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    heading: ClassVar[str] = ""
+    """What the form calls the settings that a class adds."""
 
     @classmethod
     @functools.cache
@@ -94,7 +97,11 @@ class Settings(BaseModel):
         if isinstance(info.default, tuple):
             parts = value.strip("[] ").split(",") if info.options else value.replace("\n", "|").split("|")
             return [part.strip() for part in parts if part.strip()]
-        return value.strip()
+        if info.kind == "number" and "," in value:
+            if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value.strip()) and isinstance(info.default, int):
+                return value.replace(",", "")
+            raise ValueError("needs a point for decimals, as in 0.005")
+        return value.strip().strip('"') if info.path else value.strip()  # Windows' "Copy as path" adds quotes
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -116,7 +123,7 @@ class Settings(BaseModel):
                     problems[key] = f"Unknown setting '{key}'.{nearest(key, cls.model_fields)}"
                 else:
                     reason = detail["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0]
-                    problems[key] = f"The setting '{key}' {reason}; got {detail['input']!r}."
+                    problems[key] = f"The setting '{key}' ({cls.info(key).title}) {reason}; got {detail['input']!r}."
         return cls.model_validate({k: v for k, v in values.items() if str(k) not in problems}), list(problems.values())
 
     @classmethod
@@ -141,6 +148,8 @@ class Settings(BaseModel):
 
 class RunSettings(Settings):
     """What the engine reads. Every recipe's settings extend these."""
+
+    heading = "Training"
 
     steps: int = setting(1000, "Steps", "How many times the weights are updated.", basic=True, ge=1)
     epochs: int | None = setting(None, "Epochs", "Passes over the data. When set, it replaces steps.", ge=1)
@@ -185,6 +194,8 @@ class RunSettings(Settings):
 
 
 class LoraSettings(RunSettings):
+    heading = "The LoRA"
+
     rank: int = setting(8, "Rank", "The LoRA's capacity. Higher learns more and makes a larger file.", basic=True, ge=1)
     alpha: float | None = setting(
         None, "Alpha", "The update is scaled by alpha / rank. Empty: the rank.", gt=0, validate_default=True

@@ -58,7 +58,7 @@ def plan_text(plan: Plan) -> list[str]:
             f"Data: {plan.report.layout} {plan.examples} to train on, {plan.held_out} held out.",
             *findings_text(plan.report),
         ]
-    if plan.settings:
+    if plan.settings and not plan.errors:
         memory = f", about {readable_size(plan.memory_bytes)}" if plan.memory_bytes else ""
         time = f", about {duration(plan.seconds)}" if plan.seconds else ""
         lines += [f"{plan.steps:,} steps on {plan.device or 'no device'}{memory}{time}, into {plan.output_dir}"]

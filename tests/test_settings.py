@@ -28,6 +28,14 @@ def test_every_problem_is_named_at_once():
     assert "Unknown setting 'batchsize'. Did you mean 'batch_size'?" in said
 
 
+def test_values_are_read_as_people_type_them_but_a_decimal_comma_is_not_guessed_at():
+    settings = PairsSettings.parse({"steps": "1,000", "base": ' "C:/My models/a.safetensors" ', "prompt": '"a"'})
+    assert (settings.steps, settings.base, settings.prompt) == (1000, "C:/My models/a.safetensors", '"a"')
+    for text in ("0,005", "1,000"):
+        with pytest.raises(InputError, match=r"Learning rate\) needs a point"):
+            PairsSettings.parse({"lr": text})
+
+
 def test_alpha_follows_the_rank_and_keeps_its_ratio():
     def alpha(values, overrides):
         return PairsSettings.parse(PairsSettings.merge(values, overrides)).alpha

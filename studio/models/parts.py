@@ -106,7 +106,10 @@ class Parts:
                 f"{self.base.name} needs {library}.{class_name} for its {name}, which Diptych does not run."
             )
         if not bases.has_weights(name):
-            return kind.from_pretrained(self.folder / name)
+            try:
+                return kind.from_pretrained(self.folder / name)
+            except Exception as error:  # tokenizers raises a bare Exception
+                raise InputError(f"The files in {self.folder / name} are damaged. Download the model again.") from error
         model = (
             self._from_file(name, kind, dtype) if self._in_file(name) else load_weights(kind, self.folder / name, dtype)
         )

@@ -7,6 +7,8 @@ from studio.settings import setting
 
 
 class ImagesSettings(DiffusionSettings):
+    heading = "Captions"
+
     trigger: str = setting("", "Trigger word", "Put before each caption, or where it says [trigger].", basic=True)
     prompt: str = setting("", "Default prompt", "The caption of pictures that have none.")
     caption_dropout: float = setting(

@@ -9,6 +9,8 @@ from studio.settings import setting
 
 
 class PairsSettings(DiffusionSettings):
+    heading = "Reading the input"
+
     conditioning_dropout: float = setting(
         0.05,
         "Conditioning dropout",

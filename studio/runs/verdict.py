@@ -58,7 +58,7 @@ def judge(scores: Scores, criterion: Criterion) -> Verdict:
     if _ignores_input(scores[at], criterion):
         advice = "Check on the Data tab that the pairs match, or train for longer."
         return Verdict("ignoring-input", "Ignoring its input", f"It does as well with another pair's input. {advice}")
-    if _gain(criterion.cost(scores[0][criterion.metric]), costs[at]) < LEAST_GAIN:
+    if (gained := _gain(criterion.cost(scores[0][criterion.metric]), costs[at])) < LEAST_GAIN:
         return Verdict("no-better", "No better than before", f"{change} Try another learning rate, or more steps.")
     if worsened > MARGIN:
         since = f"By step {last:,} it was {worsened:.1%} worse again; more examples would help more than more steps."
@@ -67,4 +67,4 @@ def judge(scores: Scores, criterion: Criterion) -> Verdict:
     if earlier and best == last and (lately := _gain(costs[earlier], costs[last])) > MARGIN / 2:
         advice = f"It gained {lately:.1%} since step {earlier:,}, so extending the run should help."
         return Verdict("still-improving", "Improved, and still improving", f"{change} {advice}")
-    return Verdict("improved", "Improved", change)
+    return Verdict("improved", "Improved" if gained > MARGIN else "Improved a little", change)

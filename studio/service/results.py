@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from studio.errors import InputError
-from studio.files import staged, unused_path
+from studio.files import check_is_folder, staged, unused_path
 from studio.recipes.registry import get_recipe
 from studio.runs.exports import RECORD, Export, list_exports
 from studio.runs.folder import Run
@@ -84,8 +84,7 @@ def write_bundle(export: Export, path: Path) -> None:
 def copy_export(export: Export, run: Run, out: Path) -> Path:
     """Into `out` if that is empty, else into a new folder in it, so that nothing is ever overwritten."""
     out = out.expanduser().absolute()
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Name a folder to export into.")
+    check_is_folder(out)
     occupied = out.exists() and any(out.iterdir())
     folder = unused_path(out, f"{run.name}-{export.format}") if occupied else out
     for source in export.folder.iterdir():

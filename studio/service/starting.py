@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from studio.data.report import some
 from studio.errors import InputError
 from studio.files import link_or_copy
 from studio.progress import Progress
@@ -26,8 +27,9 @@ def create_run(plan: Plan, name: str, store: RunStore, progress: Progress) -> Ru
         for finding in plan.report.findings:
             run.write_log(f"{finding.severity}: {finding.message}")
         notes = list(plan.warnings)
-        if any(finding.severity == "error" or finding.kind == "orphan" for finding in plan.report.findings):
-            notes.append("Some files were left out of training; the log names them.")
+        left_out = [f for f in plan.report.findings if f.severity == "error" or f.kind == "orphan"]
+        if names := list(dict.fromkeys(name for finding in left_out for name in finding.files)):
+            notes.append(f"Left out of training: {some(names)}. The log says why.")
         Queue.mark(run, steps=plan.steps, notes=notes)
         record = RunRecord(
             recipe=plan.recipe.name,

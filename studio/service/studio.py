@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from studio.data.pictures.snapshot import release_originals
 from studio.engine.worker import Job, Worker
 from studio.errors import InputError
-from studio.files import remove
+from studio.files import check_is_folder, remove
 from studio.home import Workspace
 from studio.models.bases import Base, list_models
 from studio.presets import Preset, preset_files, read_preset, save_preset
@@ -251,8 +251,7 @@ class Studio:
         recipe, worker = get_recipe(run.record().recipe), self.worker
         for path in (out, *(inputs if recipe.takes_pictures else ())):
             self.boundary.check(path)
-        if out.is_file() and out.suffix.lower() != ".zip":
-            raise InputError(f"{out} is a file. Name a folder for the results.")
+        check_is_folder(out.parent if out.suffix.lower() == ".zip" else out)
 
         def work(progress: Progress) -> T:
             from studio.engine import session

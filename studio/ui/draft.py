@@ -29,6 +29,7 @@ def read_draft(page: Page) -> Draft:
     presets = sorted((p for p in page.studio.presets() if p.recipe == recipe.name), key=lambda p: p.order)
     preset = next((p for p in presets if p.name == page.state.preset), None)
     if not preset:
+        page.state.values = {}  # they were changes to another recipe's preset
         device = page.studio.device()
         real_work = device and device.kind == "cuda" and dataset and not dataset.record().get("sample")
         preset = presets[1 if real_work and len(presets) > 1 else 0]

@@ -28,7 +28,7 @@ def test_every_layout_gives_the_same_items_as_an_uploaded_folder(user, studio, t
     for index, (layout, files) in enumerate(layouts.LAYOUTS.items()):
         user.upload_folder(write(tmp_path / f"set{index}", files()))
         expect(user.see("#layout"), layout).to_contain_text("3 pairs")
-        expect(user.see(".findings h3"), layout).to_have_text("Nothing is wrong")
+        expect(user.see(".findings h3"), layout).to_have_text("No problems found")
         expect(user.see(".tile .name > span"), layout).to_have_text(layouts.IDS)
         expect(user.see("textarea"), layout).to_have_value(layouts.CAPTIONS["1"])
         shown = user.page.request.get(user.page.url + user.see(".wipe .over").get_attribute("src")[1:]).body()

@@ -23,7 +23,7 @@ def test_sweep_two_learning_rates_compare_them_and_export_the_recommended_checkp
     expect(user.see(".chip.finished")).to_have_count(2)
 
     user.press("Compare")
-    expect(user.see("tr.differs td")).to_have_text(["lr", "1e-05", "0.01"])
+    expect(user.see("tr.differs td")).to_have_text(["Learning rate", "1e-05", "0.01"])
     user.page.wait_for_function(
         "document.getElementById('compare-plot')?.data?.map(line => line.x.length).join() == '4,4'"
     )
@@ -93,7 +93,7 @@ def test_the_owner_copies_the_link_and_a_viewer_only_watches(visit, studio, pair
             "document.querySelector('.wipe img').naturalWidth && document.getElementById('loss-plot').data"
         )
         expect(viewer.page.get_by_role("tab")).to_have_text(["Monitor", "Runs"])
-        expect(viewer.button("Extend")).to_have_count(0)
+        expect(viewer.button("Extend to")).to_have_count(0)
         assert {
             url for url in owner.requested + viewer.requested if not url.startswith((site.address, "data:", "blob:"))
         } == set()

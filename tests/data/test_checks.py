@@ -49,6 +49,18 @@ def test_a_shift_and_a_scale_are_measured_and_mended(right, down, scale, tmp_pat
     assert distance(after.items[1].input.load(), moved(pair(1)[0], right, down, scale)) < 6
 
 
+def test_a_doubted_pair_is_not_chosen_as_proof(tmp_path):
+    report = inspect(write(tmp_path, pair_files(8) | {"2_target.png": pair(5)[1], "5_target.png": pair(2)[1]}))
+    assert [item.id for item in split(report.usable, 6)[0]] == ["2", "5"]
+
+
+def test_a_sketch_without_its_render_is_not_made_a_target(tmp_path):
+    files = pair_files(2) | {"7_input.png": pair(7)[0], "9_target.png": pair(9)[1]}
+    report = inspect(write(tmp_path, files), edits=[{"op": "derive", "kind": "edges"}])
+    assert [item.target.name for item in report.items] == ["0_target.png", "1_target.png", "9_target.png"]
+    assert found(report, "orphan")[0].files == ["7_input.png"]
+
+
 def test_a_target_that_belongs_to_nobody_is_doubted(tmp_path):
     [finding] = problems(inspect(write(tmp_path, pair_files(8) | {"3_target.png": pair(40)[1]})))
     assert "3_target.png" in finding.files

@@ -83,12 +83,19 @@ def test_the_list_of_models_says_what_each_is_or_why_it_is_refused(studio, pairs
             studio.start("pairs-sdxl", pairs, {"base": str(folder / name)})
 
 
-def test_a_truncated_base_folder_fails_the_run_with_the_cause(studio, pairs, quick, bases, tmp_path):
-    file = shutil.copytree(bases.folder("sdxl"), tmp_path / "base") / "unet" / "diffusion_pytorch_model.safetensors"
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("unet/diffusion_pytorch_model.safetensors", "is truncated"),
+        ("tokenizer/tokenizer.json", "tokenizer are damaged"),
+    ],
+)
+def test_a_truncated_base_folder_fails_the_run_with_the_cause(name, said, studio, pairs, quick, bases, tmp_path):
+    file = shutil.copytree(bases.folder("sdxl"), tmp_path / "base") / name
     file.write_bytes(file.read_bytes()[:-999])
     summary = studio.train("pairs-starter", pairs, quick | {"base": str(tmp_path / "base")})
     assert summary["status"] == "failed"
-    assert f"{file.name} is truncated" in summary["error"]
+    assert said in summary["error"]
 
 
 STOCK_ONLY = """

@@ -36,8 +36,8 @@ def edge_map(changes: np.ndarray) -> np.ndarray:
     band -= 0.7 * (band.mean(axis=0, keepdims=True) + band.mean(axis=1, keepdims=True))
     energy = _blurred(band**2, 6.0)
     band /= np.sqrt(energy + 0.5 * energy.mean() + 1e-3)  # or one busy corner would decide alone
-    levels: np.ndarray = np.round(band * (127 / max(float(np.abs(band).max()), 1.0))).astype(np.int8)
-    return levels
+    band *= 127 / max(float(np.abs(band).max()), 1.0)
+    return np.rint(band, out=band).astype(np.int8)
 
 
 def pooled(maps: np.ndarray, side: int) -> np.ndarray:

@@ -117,7 +117,10 @@ class Derive(_Edit):
         for item in state.items.values():
             if item.input and item.input.derived:
                 item.input = replace(item.input, derived=self.kind)
-        for picture in list(state.orphans.values()):
+        orphans, unfinished = list(state.orphans.values()), "target" if state.swapped else "input"
+        # A sketch that has lost its render is no finished picture. With nothing else there, the names mislead.
+        finished = [picture for picture in orphans if state.layout.names[picture.name].role != unfinished]
+        for picture in finished if finished or state.items else orphans:
             if picture.name not in state.ignored:
                 state.add(picture, replace(picture, derived=self.kind))
 

@@ -56,11 +56,14 @@ def _check(report: PictureReport, state: Edited, measurer: Measurer, resolution:
     flaws = {item.key: finding for item in items if (finding := flaw(item, measurer))}
     comparable = [(i, i.input, i.target) for i in items if i.input and not i.input.derived and i.key not in flaws]
     orphans = report.orphans
+    doubts = [*matching_findings(comparable, orphans, measurer), *flaws.values()]
+    doubted = {key for finding in doubts if finding.severity != "note" for key in finding.items}
+    for item in items:
+        item.doubted = item.key in doubted
     return [
         *(f for f in state.layout.findings if not (f.kind == "unreadable" and f.files[0] in state.ignored)),
         *(orphan_findings(orphans, state.layout.names, measurer, bool(items), state.swapped) if orphans else []),
-        *matching_findings(comparable, orphans, measurer),
-        *flaws.values(),
+        *doubts,
         *duplicate_findings(items, measurer),
         *size_findings(items, resolution),
         *caption_findings(items),

@@ -79,6 +79,8 @@ class Item:
     repeats: int = 1
     held_out: bool = False
     excluded: bool = False
+    doubted: bool = False
+    """Its pictures may not belong together, so it would be poor proof."""
     group: str = ""
     """Shared by duplicates, which stay on one side of the split."""
 

@@ -122,7 +122,8 @@ def orphan_findings(
             fixes.append(Fix("Split down the middle", {"op": "split", "on": True}))
         message = (
             f"None of these {len(alone):,} pictures has a partner. Add the other side, named alike "
-            "(12_input.png with 12_target.png, or in folders input/ and target/), or have inputs made from them."
+            "(12_input.png with 12_target.png, or in folders input/ and target/), or have inputs made from them: "
+            "their outlines, a grey copy or a blurred one, which the model learns to turn back."
         )
         return [Finding("orphan", "warning", [p.name for p in alone], message, fixes=fixes), *findings]
     for picture in alone:

@@ -74,6 +74,8 @@ def caption_findings(items: list[Item]) -> list[Finding]:
     long = [item for item in items if len(re.findall(r"[^\W\d_]+|\d|[^\w\s]+", item.caption)) > CLIP_TOKENS]
     cut = f"with a caption over {CLIP_TOKENS} tokens, where SDXL and SD1.5 stop reading"
     return [
-        *_about("missing-caption", "note", bare, "without a caption, for which the default prompt is used", False),
+        *_about(
+            "missing-caption", "note", bare, "without a caption, for which the default prompt, if any, is used", False
+        ),
         *_about("long-caption", "warning", long, cut, False),
     ]

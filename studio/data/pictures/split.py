@@ -21,7 +21,7 @@ def split(items: list[Item], wanted: int | None) -> tuple[list[Item], list[Item]
     marked = [group for group in groups.values() if any(item.held_out for item in group)]
     held = [item for group in marked for item in group]
     others = [group for group in groups.values() if not any(item.held_out for item in group)]
-    others.sort(key=lambda group: min(digest_of(item.target.identity) for item in group))
+    others.sort(key=lambda group: (any(i.doubted for i in group), min(digest_of(i.target.identity) for i in group)))
     for group in others:
         if len(held) + len(group) <= min(wanted, len(items) - 1):
             held += group

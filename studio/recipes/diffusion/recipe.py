@@ -84,10 +84,13 @@ class DiffusionRecipe(Recipe[S, PictureReport]):
             )
         return [
             ExportFormat(
-                "lora", "LoRA file", f"One small file with kohya's names, for {tools}.{widened}", automatic=True
+                "lora",
+                "LoRA file",
+                f"One small file in the usual (kohya) format, for {tools}.{widened}",
+                automatic=True,
             ),
             ExportFormat(
-                "peft", "PEFT folder", f"The adapter for peft's PeftModel.from_pretrained.{widened}", automatic=True
+                "peft", "PEFT folder", f"For Python programmers who use the peft library.{widened}", automatic=True
             ),
             ExportFormat(
                 "diffusers", "Diffusers LoRA", f"One file with diffusers' own names, for load_lora_weights.{widened}"

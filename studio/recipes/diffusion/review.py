@@ -59,7 +59,7 @@ def _review_hardware(
         review.memory_bytes = _STARTER_BYTES
         return
     if device.kind == "cpu":
-        review.hardware_notes.append("There is no GPU in use. A full-size model needs minutes for each step on a CPU.")
+        review.hardware_notes.append("There is no GPU in use. A full-size model would train for days on a CPU.")
     if base.traits and (base.kind == "hub" or _weight_bytes(base) > base.traits.parameters):
         review.memory_bytes = _memory(base.traits, settings, device, paired, controlnet)
         if review.memory_bytes > device.total_bytes:
@@ -87,7 +87,7 @@ def _review_base(review: Review, settings: DiffusionSettings, paired: bool, cont
     if base.kind == "starter":
         review.hardware_notes.append(
             "The starter is a miniature practice model: it learns in minutes on any computer, at 128 px. "
-            f"For real work on a GPU, choose {'pairs' if paired else 'images'}-sdxl."
+            f"For real work on a GPU, choose SDXL ({'pairs' if paired else 'images'}-sdxl)."
         )
     elif base.kind == "hub":
         from studio.models.download import cached  # the hub's client is slow to import
@@ -109,6 +109,8 @@ def _review_base(review: Review, settings: DiffusionSettings, paired: bool, cont
 def review_models(
     review: Review, settings: DiffusionSettings, paired: bool, controlnet: str, device: DeviceInfo | None
 ) -> None:
+    if settings.lr >= 0.1:
+        review.warnings.append(f"A learning rate of {settings.lr:g} will almost surely ruin the LoRA. 0.0001 is usual.")
     try:
         base = _review_base(review, settings, paired, controlnet)
         if device:

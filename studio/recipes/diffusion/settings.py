@@ -8,6 +8,8 @@ Layer = Literal["attention", "projections", "feedforward", "convolutions"]
 
 
 class DiffusionSettings(LoraSettings):
+    heading = "Pictures and previews"
+
     base: str = setting(
         "stabilityai/stable-diffusion-xl-base-1.0",
         "Base model",

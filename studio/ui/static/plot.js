@@ -19,17 +19,19 @@ async function drawPlot(box) {
     { ...lines.smoothed, name: "Smoothed", mode: "lines", line: { color: colour("--text"), width: 2 } },
     { ...lines.validation, name: "Held out", mode: "lines+markers", line: { color: colour("--accent"), width: 2.5 } },
   ];
+  const empty = traces.every((trace) => !trace.x.length);
   const layout = {
-    uirevision: lines.run,
+    uirevision: `${lines.run} ${empty}`,
     margin: { l: 10, r: 10, t: 30, b: 10 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { color: colour("--muted"), family: "system-ui, sans-serif", size: 12 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "x",
-    xaxis: { ...axis, title: { text: "Step", standoff: 4 }, autorangeoptions: { include: [0, lines.steps] } },
+    modebar: { bgcolor: "transparent", color: colour("--faint"), activecolor: colour("--accent") },
+    xaxis: { ...axis, title: { text: "Step", standoff: 4 }, autorangeoptions: { include: [0, lines.steps] }, ...(empty && { range: [0, lines.steps] }) },
     // Compared runs differ by little beside their first fall, which a linear axis would hide.
-    yaxis: compared ? { ...axis, type: "log", tickformat: ".2~r" } : { ...axis, rangemode: "tozero" },
+    yaxis: compared ? { ...axis, type: "log", tickformat: ".3~r" } : { ...axis, rangemode: "tozero" },
   };
   const buttons = [["zoom2d", "pan2d", "autoScale2d"]];
   await window.Plotly.react(box, traces, layout, { responsive: true, displaylogo: false, modeBarButtons: buttons });

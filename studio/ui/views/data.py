@@ -10,7 +10,7 @@ from studio.data.pictures.buckets import bucket_for
 from studio.data.pictures.cleaned import write_cleaned
 from studio.data.pictures.model import Item, Picture, PictureReport
 from studio.data.pictures.split import split
-from studio.data.report import Finding
+from studio.data.report import Edit, Finding
 from studio.data.source import ZONES
 from studio.engine.worker import Job
 from studio.errors import InputError
@@ -36,6 +36,10 @@ _EDIT_NAMES = {
     "align": "lining up",
     "ignore": "dismissing",
 }
+
+
+def _edit_name(edit: Edit) -> str:
+    return _EDIT_NAMES.get(edit["op"], f"the {edit['op']}")
 
 
 def _charts(items: list[Item], resolution: int) -> dict[str, list[tuple[str, int]]]:
@@ -105,8 +109,7 @@ def view(page: Page) -> dict[str, Any]:
         return shown
     history = draft.dataset.record()["history"]
     report, inspecting = inspected(page, draft, draft.dataset)
-    last = history[-1]["op"] if len(history) > 1 else ""
-    shown |= {"inspecting": inspecting, "undoable": last and _EDIT_NAMES.get(last, f"the {last}")}
+    shown |= {"inspecting": inspecting, "undoable": _edit_name(history[-1]) if len(history) > 1 else ""}
     return shown | (_report_view(page, draft, report) if isinstance(report, PictureReport) else {})
 
 
@@ -189,7 +192,7 @@ def pair(page: Page, input: str, target: str) -> None:
 
 @action
 def undo(page: Page) -> None:
-    _current(page).undo()
+    page.say(f"Undone: {_edit_name(_current(page).undo())}.")
 
 
 @action

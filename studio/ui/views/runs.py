@@ -8,6 +8,7 @@ from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
 from studio.service import results
 from studio.ui.page import Page, action, paged, viewer_action
+from studio.ui.views.monitor import SCORES
 
 RUNS_A_PAGE, MOST_COMPARED = 15, 6
 
@@ -27,9 +28,12 @@ def _row(page: Page, run: Run) -> dict[str, Any]:
 def _comparison(page: Page, names: list[str]) -> dict[str, Any]:
     comparison = page.studio.compare(names)
     series = [{"name": n, "x": list(c), "y": list(c.values())} for n, c in zip(names, comparison.curves, strict=True)]
+    labels = {name: label for name, (label, *_) in SCORES.items()}
+    labels |= {f"{name}_wrong_input": f"{label}, wrong input" for name, label in labels.items()}
+    labels |= {info.key: info.title for info in get_recipe(comparison.summaries[0]["recipe"]).settings.infos()}
     figures = dict.fromkeys(name for summary in comparison.summaries for name in summary["metrics"])
     plot = {"run": " ".join(names), "steps": 0, "series": series}
-    return {"comparison": comparison, "figures": figures, "plot": plot, "link": page.links.file}
+    return {"comparison": comparison, "figures": figures, "labels": labels, "plot": plot, "link": page.links.file}
 
 
 def view(page: Page) -> dict[str, Any]:
@@ -75,8 +79,9 @@ def move(page: Page, run: str, places: int) -> None:
 
 @action
 def rename(page: Page, run: str, name: str) -> None:
-    page.studio.rename(run, name)
-    page.state.opened = ""
+    state, renamed = page.state, page.studio.rename(run, name).name
+    state.run, *state.ticked = (renamed if chosen == run else chosen for chosen in (state.run, *state.ticked))
+    state.opened = ""
 
 
 @action

@@ -7,7 +7,7 @@ from typing import Any
 from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.runs.folder import Run
-from studio.settings import SettingInfo
+from studio.settings import SettingInfo, Settings
 from studio.ui.draft import Draft, inspected, read_draft
 from studio.ui.page import Page, action, in_background
 from studio.ui.views.runs import MOST_COMPARED
@@ -28,6 +28,16 @@ def _fields(draft: Draft) -> list[tuple[SettingInfo, str]]:
     return [(info, draft.values.get(info.key, field_text(info, getattr(draft.settings, info.key)))) for info in infos]
 
 
+def _groups(draft: Draft) -> dict[str, set[str]]:
+    """The folded settings under a heading for each class that declares some, the most specific first."""
+    groups, seen = {}, set[str]()
+    for model in reversed(draft.recipe.settings.__mro__):
+        if issubclass(model, Settings):
+            groups[model.heading] = {info.key for info in model.infos() if not info.basic} - seen
+            seen |= model.model_fields.keys()
+    return dict(reversed(groups.items()))
+
+
 def view(page: Page) -> dict[str, Any]:
     draft = read_draft(page)
     if not draft.dataset:
@@ -44,6 +54,7 @@ def view(page: Page) -> dict[str, Any]:
         "draft": draft,
         "title": draft.dataset.record()["title"],
         "fields": _fields(draft),
+        "groups": _groups(draft),
         "plan": None if waiting else page.studio.plan(draft.preset.name, draft.dataset, draft.values),
         "models": models,
         "training": page.studio.store.training(),

@@ -6,6 +6,7 @@ from typing import Any
 
 from studio.data.intake import is_zip
 from studio.data.pictures.decode import decode, is_picture
+from studio.data.report import some
 from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.files import folder_bytes, link_or_copy, read_json, safe_name, unused_path, write_json
@@ -33,10 +34,13 @@ def _offer(page: Page, run: Run, export: Export) -> dict[str, Any]:
     }
 
 
-def _tried_files(page: Page) -> dict[str, Path]:
-    """The last try's input, if it had one, and its output or grid."""
-    record = page.site.scratch / safe_name(page.state.tried) / TRIED
-    return {role: record.with_name(name) for role, name in read_json(record).items()} if record.is_file() else {}
+def _tried(page: Page, run: Run) -> tuple[dict[str, Path], int | None]:
+    """The last try on this run: its input, if it had one, its output or grid, and the checkpoint's step."""
+    path = page.site.scratch / safe_name(page.state.tried) / TRIED
+    # By when the run was made, because a name can pass to another run.
+    if not path.is_file() or (record := read_json(path))["created"] != run.record().created:
+        return {}, None
+    return {role: path.with_name(name) for role, name in record["files"].items()}, record["step"]
 
 
 def _widened_path(page: Page, settings: dict[str, Any]) -> Path:
@@ -53,7 +57,7 @@ def view(page: Page) -> dict[str, Any]:
     step = page.state.checkpoint if page.state.checkpoint in kept else recommended
     needs_widening = isinstance(recipe, DiffusionRecipe) and recipe.needs_widened_base(settings) and not practice
     widened = _widened_path(page, record.settings) if needs_widening else None
-    tried, typed = _tried_files(page), page.state.options
+    (tried, tried_step), typed = _tried(page, run), page.state.options
     result = tried.get("output") or tried.get("grid")
     return {
         "run": run,
@@ -64,10 +68,12 @@ def view(page: Page) -> dict[str, Any]:
         "recommended": recommended,
         "verdict": results.verdict(run),
         "practice": practice,
+        "active": run.state().active,
         "formats": {format.name: format for format in recipe.formats(settings)},
         "offers": [_offer(page, run, export) for export in list_exports(run) if export.step == step],
         "options": [(i, typed.get(i.key, field_text(i, i.default))) for i in recipe.apply_options.infos() if i.basic],
         "tried": {role: page.links.file(path) for role, path in tried.items()},
+        "tried_step": tried_step,
         "result": result and page.links.file(result, result.name),
         "has_example": "input" in preview_files(run, 0, 0),
         "needs_widening": needs_widening,
@@ -76,9 +82,9 @@ def view(page: Page) -> dict[str, Any]:
     }
 
 
-def _chosen(page: Page) -> tuple[Run, int | None]:
+def _chosen(page: Page) -> tuple[Run, int]:
     run = page.studio.run(page.state.run)
-    return run, page.state.checkpoint if page.state.checkpoint in run.checkpoints() else None
+    return run, results.choose_step(run, page.state.checkpoint if page.state.checkpoint in run.checkpoints() else None)
 
 
 def _new_folder(page: Page) -> Path:
@@ -97,7 +103,8 @@ def _try(page: Page, picture: Path | None, name: str = "", grid: bool = False) -
     input = folder / names["input"] if picture else ""
 
     def then(page: Page, made: Any) -> None:
-        write_json(folder / TRIED, names | ({"grid": made.name} if grid else {"output": made[0].name}), durable=False)
+        files = names | ({"grid": made.name} if grid else {"output": made[0].name})
+        write_json(folder / TRIED, {"created": run.record().created, "step": step, "files": files}, durable=False)
         page.state.tried = folder.name
 
     studio = page.studio
@@ -126,6 +133,8 @@ def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
             link_or_copy(path, inputs[-1])
     if not inputs:
         raise InputError("There were no pictures in what was dropped.")
+    if skipped := [name for name, _ in uploads if not (is_picture(name) or is_zip(name))]:
+        page.say(f"Left out, as they are not pictures: {some(skipped)}.")
 
     def then(page: Page, made: list[Path]) -> None:
         page.download = page.links.file(made[0], made[0].name)
@@ -138,7 +147,7 @@ def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
 @action
 def again(page: Page, grid: bool = False) -> None:
     """With the last picture, or else a held-out one; or from the prompt alone."""
-    last = _tried_files(page).get("input")
+    last = _tried(page, _chosen(page)[0])[0].get("input")
     _try(page, last, last.name if last else "", grid)
 
 
