@@ -37,7 +37,7 @@ def edge_map(changes: np.ndarray) -> np.ndarray:
     energy = _blurred(band**2, 6.0)
     band /= np.sqrt(energy + 0.5 * energy.mean() + 1e-3)  # or one busy corner would decide alone
     band *= 127 / max(float(np.abs(band).max()), 1.0)
-    return np.rint(band, out=band).astype(np.int8)
+    return np.array(band.round(), np.int8)
 
 
 def pooled(maps: np.ndarray, side: int) -> np.ndarray:

@@ -89,7 +89,11 @@ def read_rows(source: Source) -> tuple[list[Row], list[Finding]]:
         table = read_table(name, source.files[name], _KNOWN)
         columns = _columns([cells for _, cells in table.rows])
         if not columns[1]:
-            why = table.problems[0] if table.problems else "no column such as target, image or file_name names pictures"
+            why = (
+                table.problems[0]
+                if table.problems
+                else "it has no rows, or no column named like target, image or file_name"
+            )
             if source.table:
                 raise InputError(f"{name} cannot be used as a dataset: {why}.")
             findings.append(
