@@ -5,9 +5,9 @@ title: Practice model
 description: A miniature SDXL that learns a look in about two minutes on any computer. For learning the studio, not for real work.
 base: starter
 resolution: 128
-steps: 400
+steps: 300
 batch_size: 4
-lr: 0.002 # far above what a full-size base takes
+lr: 0.001 # far above what a full-size base takes
 warmup_steps: 20
 ema: 0.97
 rank: 8

@@ -5,9 +5,9 @@ title: Practice model
 description: A miniature SDXL that learns in about three minutes on any computer. For learning the studio, not for real work.
 base: starter
 resolution: 128
-steps: 500
+steps: 400
 batch_size: 4
-lr: 0.005 # far above what a full-size base takes
+lr: 0.002 # far above what a full-size base takes; 0.005 blows up
 warmup_steps: 20
 ema: 0.97 # settles the result as a decaying rate would, while the run stays extendable
 rank: 16

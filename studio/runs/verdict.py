@@ -1,16 +1,19 @@
-"""Did it work? A plain answer from the held-out figures alone."""
+"""Did it work? A plain answer from the held-out figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 from studio.runs.choice import MARGIN, Criterion, Scores
+from studio.runs.metrics import Row
 
-Kind = Literal["improved", "still-improving", "overfitting", "ignoring-input", "no-better", "unproven"]
+Kind = Literal["improved", "still-improving", "overfitting", "unstable", "ignoring-input", "no-better", "unproven"]
 
 # The held-out loss has fixed noise, so a small change is real. On a large base a few percent is much.
 LEAST_GAIN = 0.005
 LEAST_DECIBELS = 0.5
+RECENT_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,16 @@ def _change(before: Mapping[str, float], after: Mapping[str, float], criterion: 
     return text + "."
 
 
-def judge(scores: Scores, criterion: Criterion) -> Verdict:
+def _training_worsened(training: Sequence[Row], since: int, until: int) -> bool:
+    """An overfitted model still does well on what it trains on; one that has blown up does not."""
+    before, after = (
+        [row["loss"] for row in training if step - RECENT_STEPS < row["step"] <= step and row["loss"] is not None]
+        for step in (since, until)
+    )
+    return bool(before and after) and fmean(after) > 1.5 * fmean(before)
+
+
+def judge(scores: Scores, criterion: Criterion, training: Sequence[Row] = ()) -> Verdict:
     costs = criterion.costs(scores)
     if not costs or criterion.metric not in scores.get(0, {}):
         why = "It has not been scored since training began." if scores.get(0) else "Nothing was held out and scored."
@@ -60,6 +72,9 @@ def judge(scores: Scores, criterion: Criterion) -> Verdict:
         return Verdict("ignoring-input", "Ignoring its input", f"It does as well with another pair's input. {advice}")
     if (gained := _gain(criterion.cost(scores[0][criterion.metric]), costs[at])) < LEAST_GAIN:
         return Verdict("no-better", "No better than before", f"{change} Try another learning rate, or more steps.")
+    if worsened > MARGIN and _training_worsened(training, best, last):
+        since = "After that the training loss shot up too, which a lower learning rate should prevent."
+        return Verdict("unstable", f"Unstable after step {best:,}", f"{change} {since}")
     if worsened > MARGIN:
         since = f"By step {last:,} it was {worsened:.1%} worse again; more examples would help more than more steps."
         return Verdict("overfitting", f"Overfitting since step {best:,}", f"{change} {since}")

@@ -18,7 +18,7 @@ def recommended_step(run: Run) -> int | None:
 
 
 def verdict(run: Run) -> Verdict:
-    return judge(run.metrics.evaluations(), get_recipe(run.record().recipe).criterion)
+    return judge(run.metrics.evaluations(), get_recipe(run.record().recipe).criterion, run.metrics.rows("train"))
 
 
 def choose_step(run: Run, step: int | None) -> int:

@@ -28,6 +28,12 @@ def test_the_verdict_and_the_recommendation_follow_the_held_out_figures(figures,
     assert said in f"{verdict.title} {verdict.message}"
 
 
+@pytest.mark.parametrize(("later_loss", "kind"), [(0.1, "overfitting"), (0.9, "unstable")])
+def test_overfitting_is_told_from_blowing_up_by_the_training_loss(later_loss, kind):
+    training = [{"step": step, "loss": 0.3 if step <= 100 else later_loss} for step in range(1, 201)]
+    assert judge(scores(1, 0.3, 0.9), Criterion(), training).kind == kind
+
+
 def test_a_figure_for_which_higher_is_better_is_judged_that_way():
     figures = {0: {"recall": 0.1}, 1: {"recall": 0.8}, 2: {"recall": 0.6}}
     assert judge(figures, Criterion("recall", lower_is_better=False)).title == "Overfitting since step 1"
