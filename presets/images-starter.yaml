@@ -2,7 +2,7 @@
 recipe: images
 order: 1
 title: Practice model
-description: A miniature SDXL that learns a look in about two minutes on any computer. For learning the studio, not for real work.
+description: A miniature SDXL that learns a look in a few minutes on any computer. For learning the studio, not for real work.
 base: starter
 resolution: 128
 steps: 300

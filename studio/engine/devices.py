@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import shutil
 import sys
 from contextlib import AbstractContextManager
@@ -13,6 +14,10 @@ import torch
 
 from studio.errors import InputError
 from studio.text import plural
+
+# On a CPU, torch would keep a thousand convolutions of past shapes in a cache on top of oneDNN's own.
+# Over a queue of differing runs that only grows, and it saves no time.
+os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 

@@ -1,5 +1,6 @@
 """The loss plot's data, thinned so that a long run costs no more to draw than a short one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,10 @@ Line = dict[str, list[Any]]
 
 def _line(steps: np.ndarray, values: np.ndarray) -> Line:
     # A skipped step is a gap, never a zero.
-    return {"x": steps.tolist(), "y": [float(f"{value:.4g}") if np.isfinite(value) else None for value in values]}
+    return {
+        "x": steps.tolist(),
+        "y": [float(f"{value:.4g}") if math.isfinite(value) else None for value in values.tolist()],
+    }
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:

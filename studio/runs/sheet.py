@@ -5,27 +5,32 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-SMALLEST_CELL = 256
+NARROWEST, GAP = 256, 6
+
+
+def _size(path: Path) -> tuple[int, int]:
+    with Image.open(path) as image:
+        return image.size
 
 
 def labelled_sheet(
-    rows: Sequence[Sequence[Path]], columns: Sequence[str], row_labels: Sequence[str] = (), largest: int = 256
+    rows: Sequence[Sequence[Path]], columns: Sequence[str], row_labels: Sequence[str] = (), widest: int = NARROWEST
 ) -> Image.Image:
-    with Image.open(rows[0][0]) as first:
-        scale = min(largest, max(SMALLEST_CELL, *first.size)) / max(first.size)
-        width, height = (round(side * scale) for side in first.size)
-    font, gap = ImageFont.load_default(max(width, height) // 11), 6
-    top = 2 * font.getbbox("Ag")[3]
-    left = max((font.getlength(label) + 4 * gap for label in row_labels), default=gap)
-    size = (int(left + len(columns) * (width + gap)), int(top + len(rows) * (height + gap)))
-    draw = ImageDraw.Draw(sheet := Image.new("RGB", size, "white"))
+    """The columns are equally wide, and each row is as high as its own pictures' shape needs."""
+    sizes = [_size(paths[0]) for paths in rows]
+    width = min(widest, max(NARROWEST, sizes[0][0]))
+    heights = [round(width * height / across) for across, height in sizes]
+    font = ImageFont.load_default(width // 11)
+    top, left = width // 5, max((int(font.getlength(label)) + 4 * GAP for label in row_labels), default=GAP)
+    sheet = Image.new("RGB", (left + len(columns) * (width + GAP), top + sum(heights) + len(rows) * GAP), "white")
+    draw = ImageDraw.Draw(sheet)
     for column, label in enumerate(columns):
-        draw.text((left + column * (width + gap) + width / 2, top / 2), label, "black", font, anchor="mm")
-    for row, label in enumerate(row_labels):
-        draw.text((left / 2, top + row * (height + gap) + height / 2), label, "black", font, anchor="mm")
-    for row, paths in enumerate(rows):
+        draw.text((left + column * (width + GAP) + width / 2, top / 2), label, "black", font, anchor="mm")
+    for row, (paths, height) in enumerate(zip(rows, heights, strict=True)):
+        if row_labels:
+            draw.text((left / 2, top + height / 2), row_labels[row], "black", font, anchor="mm")
         for column, path in enumerate(paths):
             with Image.open(path) as image:
-                corner = (int(left + column * (width + gap)), int(top + row * (height + gap)))
-                sheet.paste(ImageOps.pad(image, (width, height), color="white"), corner)
+                sheet.paste(ImageOps.pad(image, (width, height), color="white"), (left + column * (width + GAP), top))
+        top += height + GAP
     return sheet
