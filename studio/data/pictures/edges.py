@@ -42,12 +42,8 @@ def edge_map(changes: np.ndarray) -> np.ndarray:
 
 def pooled(maps: np.ndarray, side: int) -> np.ndarray:
     factor = maps.shape[-1] // side
-    return (
-        np.asarray(
-            sum(maps[..., y::factor, x::factor].astype(np.float32) for y in range(factor) for x in range(factor))
-        )
-        / factor**2
-    )
+    corners = (maps[..., y::factor, x::factor].astype(np.float32) for y in range(factor) for x in range(factor))
+    return np.asarray(sum(corners) / factor**2)
 
 
 def unit(maps: np.ndarray) -> np.ndarray:

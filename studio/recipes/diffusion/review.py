@@ -19,7 +19,7 @@ from studio.text import plural
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
-_STARTER_BYTES = int(1.3e9)
+_STARTER_BYTES = int(0.7e9)
 # The VAE, the adapter with its optimiser state, and the runtime itself.
 _OTHER_BYTES = int(1.5e9)
 
