@@ -29,7 +29,8 @@ def read_draft(page: Page) -> Draft:
     presets = sorted((p for p in page.studio.presets() if p.recipe == recipe.name), key=lambda p: p.order)
     preset = next((p for p in presets if p.name == page.state.preset), None)
     if not preset:
-        page.state.values = {}  # they were changes to another recipe's preset
+        if page.state.preset:  # another recipe's, and the changes were to that
+            page.state.preset, page.state.values = "", {}
         device = page.studio.device()
         real_work = device and device.kind == "cuda" and dataset and not dataset.record().get("sample")
         preset = presets[1 if real_work and len(presets) > 1 else 0]
