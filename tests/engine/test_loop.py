@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from studio.engine.schedule import Order
 from studio.errors import InputError
 from studio.settings import RunSettings
+from tests.support import running
 from tests.support.running import finished, weights
 from tests.support.toy import EXAMPLES
 
@@ -15,7 +16,7 @@ EVERYTHING_ON = {"dropout": 0.2, "ema": 0.9, "warmup_steps": 5, "eval_every": 7,
 
 
 def trained(studio, **settings):
-    return studio.run(finished(studio.train("toy", None, settings))["run"])
+    return running.trained(studio, "toy", None, settings)
 
 
 def result(run):

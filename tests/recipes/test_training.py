@@ -15,12 +15,13 @@ from studio.engine.contract import Draw
 from studio.models import lora
 from studio.models.family import Family
 from studio.recipes.diffusion.batches import build_batch, losses
+from tests.support import running
 from tests.support.pictures import distance, pair, pair_files, write, write_pairs
 from tests.support.running import finished, open_task
 
 
 def trained(studio, data, settings, preset="pairs-starter"):
-    return studio.run(finished(studio.train(preset, data, settings))["run"])
+    return running.trained(studio, preset, data, settings)
 
 
 def encoded(run):
