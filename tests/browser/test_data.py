@@ -79,7 +79,7 @@ def test_names_and_captions_stay_text_and_a_bad_zip_leaves_nothing(user, studio,
     expect(user.see(".toast.error")).to_contain_text("points outside")
     assert studio.datasets.library.all() == []
 
-    markup = "<img src=x onerror=\"throw Error('ran')\">{{ 7*7 }}${7*7}"
+    markup = "=cmd <script>x <img src=x onerror=\"throw Error('ran')\">{{ 7*7 }}${7*7}"
     user.upload(
         write_zip(tmp_path / "odd.zip", pair_files(2) | {"0.txt": f"</textarea>{markup}", f"{markup}.png": b"x"})
     )
