@@ -87,8 +87,7 @@ def summary_text(summary: dict[str, Any]) -> list[str]:
 
 
 def comparison_text(comparison: Comparison) -> list[str]:
-    summaries = comparison.summaries
-    figures = dict.fromkeys(name for summary in summaries for name in summary["metrics"])
+    summaries, figures = comparison.summaries, comparison.figures
     table = {
         "": [summary["run"] for summary in summaries],
         **comparison.differences,

@@ -43,6 +43,11 @@ def read_previews(run: Run, step: int) -> dict[str, Any] | None:
         return None
 
 
+def previewed_examples(run: Run, step: int) -> list[dict[str, Any]]:
+    """Each one's id, caption and scores; none if that step has no previews."""
+    return list((read_previews(run, step) or {}).get("examples", []))
+
+
 def preview_files(run: Run, step: int, index: int) -> dict[str, Path]:
     """Those of input, before, after and target that exist, in that order."""
     paths = {

@@ -8,7 +8,7 @@ from typing import Any
 from studio.errors import InputError
 from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
-from studio.runs.previews import drawn_by, preview_files, read_previews
+from studio.runs.previews import drawn_by, preview_files, previewed_examples
 from studio.service import results
 
 # With another of these, the same examples give losses on another scale.
@@ -36,6 +36,11 @@ class Comparison:
     best: str | None
     """The run with the best held-out score, if the scores can be compared."""
 
+    @property
+    def figures(self) -> list[str]:
+        """The name of each held-out figure that any of the runs has."""
+        return list(dict.fromkeys(name for summary in self.summaries for name in summary["metrics"]))
+
     def as_json(self) -> dict[str, Any]:
         return {"runs": self.summaries, "differences": self.differences, "warnings": self.warnings, "best": self.best}
 
@@ -51,7 +56,7 @@ def _facts(run: Run) -> dict[str, Any]:
 def _shared_examples(runs: Sequence[Run], steps: Sequence[int]) -> list[SharedExample]:
     places = []
     for run, step in zip(runs, steps, strict=True):
-        examples = (read_previews(run, drawn := drawn_by(run, step)) or {}).get("examples", [])
+        examples = previewed_examples(run, drawn := drawn_by(run, step))
         places.append({(e["id"], e["caption"]): preview_files(run, drawn, i) for i, e in enumerate(examples)})
     return [
         SharedExample(*key, {r: files[r] for r in ("input", "target") if r in files}, [p[key]["after"] for p in places])

@@ -14,7 +14,7 @@ from studio.pages import environment
 from studio.recipes.registry import get_recipe
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run
-from studio.runs.previews import drawn_by, preview_files, read_previews
+from studio.runs.previews import drawn_by, preview_files, previewed_examples, read_previews
 from studio.service import results
 
 WIDTH, HEIGHT = 860, 260
@@ -77,7 +77,7 @@ def write_metrics_csv(run: Run, path: Path) -> None:
     """A row for each step, each held-out score, and each previewed example."""
     rows = run.metrics.rows("train") + run.metrics.rows("eval")
     for step in run.preview_folders():
-        for example in (read_previews(run, step) or {}).get("examples", []):
+        for example in previewed_examples(run, step):
             names = {"example": example["id"], "caption": example["caption"]}
             rows.append({"kind": "example", "step": step, **example["scores"], **names})
     columns = list(dict.fromkeys(["kind", "step", *(key for row in rows for key in row)]))

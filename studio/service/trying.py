@@ -12,7 +12,7 @@ from studio.errors import InputError
 from studio.files import link_or_copy, safe_name, staged, unused_path
 from studio.progress import Progress
 from studio.runs.folder import Run
-from studio.runs.previews import preview_files, read_previews
+from studio.runs.previews import preview_files, previewed_examples
 from studio.runs.sheet import labelled_sheet
 from studio.settings import Settings
 
@@ -60,7 +60,7 @@ def apply_into(apply: Apply, inputs: Sequence[str], options: Settings, step: int
 
 def held_out_example(run: Run, index: int) -> tuple[Path | None, str]:
     """The input picture, if the recipe has one, and the caption of one of the run's previews."""
-    examples = (read_previews(run, 0) or {}).get("examples", [])
+    examples = previewed_examples(run, 0)
     if not 0 <= index < len(examples):
         raise InputError(f"The run {run.name} previews {len(examples)} examples, so it has no example {index + 1}.")
     return preview_files(run, 0, index).get("input"), examples[index]["caption"]

@@ -31,9 +31,8 @@ def _comparison(page: Page, names: list[str]) -> dict[str, Any]:
     labels = {name: label for name, (label, *_) in SCORES.items()}
     labels |= {f"{name}_wrong_input": f"{label}, wrong input" for name, label in labels.items()}
     labels |= {info.key: info.title for info in get_recipe(comparison.summaries[0]["recipe"]).settings.infos()}
-    figures = dict.fromkeys(name for summary in comparison.summaries for name in summary["metrics"])
     plot = {"run": " ".join(names), "steps": 0, "series": series}
-    return {"comparison": comparison, "figures": figures, "labels": labels, "plot": plot, "link": page.links.file}
+    return {"comparison": comparison, "labels": labels, "plot": plot, "link": page.links.file}
 
 
 def view(page: Page) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def field_text(info: SettingInfo, value: Any) -> str:
 
 
 def _fields(draft: Draft) -> list[tuple[SettingInfo, str]]:
-    # The recipe's own settings come last in the model, but they are what a user looks for first.
+    # The base is what a user looks for first. Rows of tick boxes span the form, so they go last.
     infos = sorted(
         draft.recipe.settings.infos(), key=lambda info: (not info.path or not info.basic, info.kind == "choices")
     )

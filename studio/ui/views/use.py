@@ -126,14 +126,16 @@ def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
     if len(uploads) == 1 and not is_zip(uploads[0][0]):
         _try(page, uploads[0][1], uploads[0][0])
         return
-    (run, step), folder, inputs = _chosen(page), _new_folder(page), []
+    (run, step), folder, inputs, skipped = _chosen(page), _new_folder(page), [], []
     for name, path in uploads:
         if is_picture(name) or is_zip(name):
             inputs.append(unused_path(folder, safe_name(PurePosixPath(name).stem), PurePosixPath(name).suffix))
             link_or_copy(path, inputs[-1])
+        else:
+            skipped.append(name)
     if not inputs:
         raise InputError("There were no pictures in what was dropped.")
-    if skipped := [name for name, _ in uploads if not (is_picture(name) or is_zip(name))]:
+    if skipped:
         page.say(f"Left out, as they are not pictures: {some(skipped)}.")
 
     def then(page: Page, made: list[Path]) -> None:
