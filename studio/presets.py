@@ -14,6 +14,8 @@ from studio.settings import nearest
 from studio.text import read_text
 
 SHIPPED = CHECKOUT / "presets" if CHECKOUT else PACKAGE / "shipped_presets"
+# Chat trainers' files group their settings under these, and name no recipe.
+SECTIONS = ("lora", "training")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,19 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _flattened(content: dict[Any, Any], name: str) -> dict[str, Any]:
+    values = {str(key): value for key, value in content.items() if key not in SECTIONS}
+    for section in SECTIONS:
+        if not isinstance(inside := content.get(section) or {}, dict):
+            raise InputError(f"In {name}, '{section}' must hold settings, indented on the lines below it.")
+        for key, value in inside.items():
+            if str(key) in values:
+                raise InputError(f"In {name}, '{key}' is given twice.")
+            if value is not None and value != "":
+                values[str(key)] = value
+    return values
+
+
 def read_preset(path: Path) -> Preset:
     try:
         content = yaml.load(read_text(path), _Loader)
@@ -46,13 +61,20 @@ def read_preset(path: Path) -> Preset:
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         raise InputError(f"{path.name}{f', line {mark.line + 1}' if mark else ''}: {problem}.") from error
-    if not isinstance(content, dict) or not content.get("recipe"):
+    content = {} if content is None else content
+    sectioned = isinstance(content, dict) and (not content or any(section in content for section in SECTIONS))
+    if not isinstance(content, dict) or not (content.get("recipe") or sectioned):
         raise InputError(f"{path.name} needs a line such as 'recipe: pairs', then one 'setting: value' a line.")
-    values = {str(key): value for key, value in content.items()}
+    values = _flattened(content, path.name)
     recipe, title, description = (str(values.pop(key, None) or "") for key in ("recipe", "title", "description"))
     order = values.pop("order", None)
     return Preset(
-        path.stem, recipe, title or path.stem, description.strip(), values, order if isinstance(order, int) else 100
+        path.stem,
+        recipe or "chat",
+        title or path.stem,
+        description.strip(),
+        values,
+        order if isinstance(order, int) else 100,
     )
 
 

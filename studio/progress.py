@@ -1,6 +1,7 @@
 """How long work reports where it is and learns that it should stop."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from studio.errors import Cancelled
@@ -13,9 +14,22 @@ class Progress:
         self,
         on_update: Callable[[str, int, int], None] = lambda phase, done, total: None,
         should_stop: Callable[[], bool] = lambda: False,
+        on_text: Callable[[str], None] = lambda text: None,
     ) -> None:
         self._on_update = on_update
         self.should_stop = should_stop
+        self.show_text = on_text
+        """Takes all that a model has written so far."""
+
+    @contextmanager
+    def following(self, other: "Progress") -> Iterator[None]:
+        """For a loaded model that now serves another job than the one which loaded it."""
+        own = dict(vars(self))
+        vars(self).update(vars(other))
+        try:
+            yield
+        finally:
+            vars(self).update(own)
 
     def check(self) -> None:
         if self.should_stop():

@@ -56,7 +56,7 @@ def test_a_preset_is_read_as_any_editor_saves_it(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("", "p.yaml needs a line"),
+        ("steps: 5", "p.yaml needs a line"),
         ("recipe: pairs\nlr: 1\nlr: 2", "line 3: 'lr' is given twice"),
         ("recipe: pairs\n\tlr: 1", "p.yaml, line 2"),
         ("recipe: !!python/object/apply:os.getcwd []", "p.yaml, line 1"),

@@ -13,7 +13,8 @@ from studio.progress import Progress
 
 
 @contextmanager
-def open_path(path: Path, progress: Progress, skip: Path | None = None) -> Iterator[Source]:
+def open_path(path: Path, progress: Progress, skip: Path | None = None, alone: bool = False) -> Iterator[Source]:
+    """A table comes with the files beside it, which its rows may name, unless it is to be read `alone`."""
     path = path.expanduser().absolute()
     if path.is_dir():
         yield Source(path.resolve().name, scan_folder(path, progress, skip))
@@ -24,7 +25,7 @@ def open_path(path: Path, progress: Progress, skip: Path | None = None) -> Itera
             intake = Intake(Path(folder), progress)
             intake.add_zip(path.name, path)
             yield Source(path.stem, intake.files)
-    elif is_table(path.name):
+    elif is_table(path.name) and not alone:
         yield Source(path.stem, scan_folder(path.parent, progress, skip) | {path.name: path}, table=path.name)
     else:
         yield Source(path.stem, {path.name: path})

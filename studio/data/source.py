@@ -35,6 +35,12 @@ def is_clutter(name: str) -> bool:
     return parts[-1].endswith(".npz") or any(part.startswith(".") or part in _CLUTTER for part in parts)
 
 
+def is_paperwork(name: str) -> bool:
+    """What describes a dataset without being part of it."""
+    stem = name.lower().rpartition("/")[2].partition(".")[0]
+    return stem in ("readme", "license", "licence", "notice", "dataset_info", "dataset_infos", "dataset_dict")
+
+
 def check_totals(what: str, files: int, size: int) -> None:
     if files > limits.MAX_FILES:
         raise InputError(

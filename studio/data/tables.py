@@ -1,18 +1,23 @@
-"""Reads CSV, JSON and JSONL as people and spreadsheets save them."""
+"""Reads CSV, JSON, JSONL, XLSX and Parquet as people and spreadsheets save them."""
 
 import csv
 import io
-import json
 import re
-from collections.abc import Collection
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from studio.data import limits
+from studio.data.json_rows import BROKEN, json_rows
 from studio.text import read_text
 
 _HEADER_WITHIN = 20
+_TOO_LARGE = f"it is larger than {limits.MAX_TABLE_BYTES // 10**6} MB, the limit"
+
+csv.field_size_limit(limits.MAX_TABLE_BYTES)
 
 
 @dataclass
@@ -29,74 +34,153 @@ class Table:
 
 
 def is_table(name: str) -> bool:
+    """One in plain text. Only these are looked for among pictures."""
     return name.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".ndjson"))
+
+
+def is_any_table(name: str) -> bool:
+    return is_table(name) or (name.lower().endswith((".xlsx", ".xlsm", ".parquet")) and "/~$" not in f"/{name}")
 
 
 def column_name(text: str) -> str:
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()).strip("_")
 
 
-def _read_csv(text: str, known: Collection[str]) -> Table:
+def _header(cells: Sequence[str]) -> list[str]:
+    """A name for every column: one that is blank or repeated would hide another's cells."""
+    names: list[str] = []
+    for number, name in enumerate(map(column_name, cells), 1):
+        names.append(name if name and name not in names else f"{name or 'column'}_{number}")
+    return names
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    return any(len(cell.split()) > 4 or cell.strip().endswith(("?", ".", "!")) for cell in cells)
+
+
+def _find_header(lines: list[str], known: Collection[str], any_header: bool) -> tuple[int, str, bool] | None:
+    """Its line, the delimiter, and whether it holds known names."""
     # The delimiter and the header are whichever give the most known column names. That is surer
     # than sniffing when captions are full of commas, and it steps over title rows.
-    lines = io.StringIO(text).readlines()
     guesses = [
         (sum(column_name(cell) in known for cell in line.split(delimiter)), -index, delimiter)
         for index, line in enumerate(lines[:_HEADER_WITHIN])
         for delimiter in ";\t|,"
     ]
     score, start, delimiter = max(guesses, key=lambda guess: (*guess[:2], guess[2] == ","), default=(0, 0, ","))
-    table = Table()
-    if not score:
+    if score or not (any_header and "".join(lines).strip()):
+        return (-start, delimiter, True) if score else None
+
+    def evenness(delimiter: str) -> tuple[int, int, int]:
+        widths = [(len(row), index) for index, row in enumerate(csv.reader(lines[:200], delimiter=delimiter)) if row]
+        usual = max(widths, key=lambda one: sum(width == one[0] for width, _ in widths))
+        return (usual[0] > 1) * sum(width == usual[0] for width, _ in widths), usual[0], usual[1]
+
+    delimiter = max(",\t;|", key=lambda delimiter: evenness(delimiter)[:2])
+    return evenness(delimiter)[2], delimiter, False
+
+
+def _read_csv(text: str, known: Collection[str], any_header: bool = False) -> Table:
+    lines, table = io.StringIO(text.replace("\0", "")).readlines(), Table()
+    if not (found := _find_header(lines, known, any_header)):
         return table
-    reader = csv.reader(lines[-start:], delimiter=delimiter, skipinitialspace=True)
-    header, line = [column_name(cell) for cell in next(reader)], reader.line_num
+    start, delimiter, named = found
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    titles = next(reader)
+    header, line = _header(titles), reader.line_num
+    if not named and _is_data(titles):
+        header = _header([""] * len(titles))
+        table.add(f"line {start + 1}", dict(zip(header, map(str.strip, titles), strict=True)))
     try:
         for cells in reader:
-            where, first, line = f"line {line + 1 - start}", line, reader.line_num
-            if not "".join(cells).strip() or [column_name(cell) for cell in cells] == header:
+            where, first, line = f"line {line + 1 + start}", line, reader.line_num
+            if not "".join(cells).strip() or _header(cells) == header:
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):
                 table.problems.append(
                     f"{where} has more cells than the header; put quotes round text with a '{delimiter}'"
                 )
-            elif line > first + 1 and "".join(lines[first - start : line - start]).count('"') % 2:
+            elif line > first + 1 and "".join(lines[first + start : line + start]).count('"') % 2:
                 table.problems.append(f"{where} opens a quote that is never closed, which hides the lines after it")
             else:
                 table.add(where, {name: cell.strip() for name, cell in zip(header, cells, strict=False)})
     except csv.Error as error:
-        table.problems.append(f"line {line + 1 - start} cannot be read ({error}), nor those after it")
+        table.problems.append(f"line {line + 1 + start} cannot be read ({error}), nor those after it")
     return table
 
 
-def _read_json(text: str, one_a_line: bool) -> Table:
+def _read_json(text: str, one_a_line: bool, known: Collection[str] = (), bare: str = "") -> Table:
     table = Table()
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        lines = [(number, line.strip().rstrip(",")) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-        if not one_a_line and not (lines and lines[0][1].startswith("{") and lines[0][1].endswith("}")):
-            table.problems.append(f"it is not valid JSON ({error})")
-            return table
-        for number, line in lines:
-            try:
-                table.add(f"line {number}", json.loads(line.lstrip("\ufeff")))
-            except (ValueError, RecursionError):
-                table.problems.append(f"line {number} is not valid JSON")
-        return table
-    if isinstance(content, dict):
-        wrapped = [v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        content = wrapped[0] if len(wrapped) == 1 and not one_a_line else [content]
-    for number, row in enumerate(content if isinstance(content, list) else [], 1):
-        table.add(f"record {number}", row)
+    for where, row in json_rows(text, one_a_line, known):
+        if row is BROKEN:
+            table.problems.append(f"{where} is not valid JSON")
+        else:
+            table.add(where, {bare: row} if bare and isinstance(row, str | list) else row)
     return table
 
 
-def read_table(name: str, path: Path, known: Collection[str]) -> Table:
-    """`known` holds the column names that the caller understands. Bad rows become problems; the rest is kept."""
+def _add_sheet(table: Table, title: str, values: Iterable[Sequence[Any]], known: Collection[str]) -> None:
+    # Excel stores a carriage return inside a cell as this escape.
+    texts = (["" if cell is None else str(cell).replace("_x000D_", "").strip() for cell in row] for row in values)
+    rows = [(number, cells) for number, cells in enumerate(texts, 1) if any(cells)]
+    if not rows:
+        return
+
+    def likeness(index: int) -> tuple[int, int]:
+        cells = rows[index][1]
+        return sum(column_name(cell) in known for cell in cells), min(2, sum(map(bool, cells)))
+
+    start = max(range(min(len(rows), _HEADER_WITHIN)), key=likeness)
+    unnamed = not likeness(start)[0] and _is_data(rows[start][1])
+    header = _header([""] * len(rows[start][1]) if unnamed else rows[start][1])
+    for number, cells in rows[start + (not unnamed) :]:
+        if _header(cells) != header:
+            table.add(f"{title}row {number}", dict(zip(header, cells, strict=False)))
+
+
+def _read_workbook(path: Path, known: Collection[str]) -> Table:
+    import openpyxl
+
+    table = Table()
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > limits.MAX_TABLE_BYTES:
+            return Table(problems=[_TOO_LARGE])
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some programs state them wrongly
+            _add_sheet(table, f"sheet {sheet.title}, " * (len(sheets) > 1), sheet.iter_rows(values_only=True), known)
+    return table
+
+
+def _read_parquet(path: Path) -> Table:
+    from pyarrow import parquet
+
+    table = Table()
+    with path.open("rb") as handle:
+        file = parquet.ParquetFile(handle)
+        if sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)) > limits.MAX_TABLE_BYTES:
+            return Table(problems=[_TOO_LARGE])
+        for number, row in enumerate(file.read().to_pylist(), 1):
+            table.add(f"row {number}", row)
+    return table
+
+
+def read_table(name: str, path: Path, known: Collection[str], *, any_header: bool = False, bare: str = "") -> Table:
+    """`known` holds the column names that the caller understands. Bad rows become problems; the rest is kept.
+
+    With `any_header`, a CSV is read even if none of them is there. `bare` is the column for a JSON row that
+    is only a text or a list.
+    """
     if path.stat().st_size > limits.MAX_TABLE_BYTES:
-        return Table(problems=[f"it is larger than {limits.MAX_TABLE_BYTES // 10**6} MB, the limit"])
+        return Table(problems=[_TOO_LARGE])
+    suffix = name.lower().rpartition(".")[2]
+    if suffix in ("xlsx", "xlsm", "parquet"):
+        try:
+            return _read_parquet(path) if suffix == "parquet" else _read_workbook(path, known)
+        except Exception:  # both libraries fail on a damaged file in many ways
+            return Table(problems=[f"it is damaged, has a password, or is not really a .{suffix} file"])
     text = read_text(path)
-    if name.lower().endswith((".csv", ".tsv")):
-        return _read_csv(text, known)
-    return _read_json(text, one_a_line=not name.lower().endswith(".json"))
+    if suffix in ("csv", "tsv"):
+        return _read_csv(text, known, any_header)
+    return _read_json(text, suffix != "json", known, bare)

@@ -153,9 +153,22 @@ class Split(_Edit):
     on: bool
 
 
+class Columns(_Edit):
+    """Which column of a table has which role. Pictures take no notice of it."""
+
+    op: Literal["columns"]
+    messages: str = ""
+    prompt: str = ""
+    input: str = ""
+    response: str = ""
+    system: str = ""
+    text: str = ""
+
+
 _ANY: TypeAdapter[_Edit] = TypeAdapter(
     Annotated[
-        Pair | Swap | Mark | Caption | Replace | Trigger | Derive | Align | Ignore | Split, Field(discriminator="op")
+        Pair | Swap | Mark | Caption | Replace | Trigger | Derive | Align | Ignore | Split | Columns,
+        Field(discriminator="op"),
     ]
 )
 

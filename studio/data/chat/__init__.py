@@ -1,0 +1,1 @@
+"""Conversations, from any of the ways in which people store them."""
