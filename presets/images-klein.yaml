@@ -11,7 +11,6 @@ lr: 0.0001
 warmup_steps: 50
 rank: 16
 layers: [attention, feedforward]
-gradient_checkpointing: true
 noise_shift: 3 # the sampler, too, spends most of its steps at high noise
 preview_count: 2
 guidance: 4

@@ -11,6 +11,5 @@ lr: 0.0001
 warmup_steps: 50
 rank: 16
 layers: [attention, projections, feedforward]
-gradient_checkpointing: true # turn off with 16 GB or more
 min_snr_gamma: 5
 guidance: 5

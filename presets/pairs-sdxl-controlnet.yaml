@@ -14,6 +14,5 @@ lr: 0.0001
 warmup_steps: 50
 rank: 8
 layers: [attention, projections, feedforward]
-gradient_checkpointing: true
 min_snr_gamma: 5
 guidance: 5

@@ -10,7 +10,6 @@ batch_size: 1
 lr: 0.0001
 warmup_steps: 100
 rank: 8
-gradient_checkpointing: true # turn off with 16 GB or more
 noise_shift: 2 # the input matters most at high noise
 guidance: 3
 image_guidance: 1.5

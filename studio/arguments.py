@@ -50,6 +50,8 @@ def make_parser() -> argparse.ArgumentParser:
     sweep.add_argument("values", nargs="+", metavar="VALUE")
     for sub in (plan, train, sweep):
         sub.add_argument("--data", help="folder, ZIP, table or kept dataset (default: the sample)")
+    plan.add_argument("--measure", action="store_true", help="also take a few real steps, for the true memory and time")
+    train.add_argument("--resume", metavar="latest|RUN", help="continue the newest run of this preset and data instead")
     command("clone", "train again on a run's data, with some settings changed", "run", settable=True)
     command("resume", "continue a run, or extend it with --set steps=N", "run", settable=True)
     command("stop", "stop a run that another process is training", "run")
@@ -64,11 +66,11 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     command("presets", "list the presets")
     export = command("export", "write and verify an export", "run")
-    export.add_argument("--format", help="lora (default), diffusers, peft, merged or checkpoint")
+    export.add_argument("--format", help="for pictures lora (default), diffusers, peft, merged or checkpoint; see docs")
     export.add_argument("--precision", help="fp16, bf16 or fp32 (default: the run's export_precision)")
     apply = command("apply", "use a run's result on new inputs", "run", settable=True)
     apply.add_argument(
-        "input", nargs="+", metavar="INPUT", help="pictures, folders or ZIPs; for an images run, prompts"
+        "input", nargs="+", metavar="INPUT", help="pictures, folders or ZIPs; or prompts, texts or text files"
     )
     for sub in (export, apply):
         sub.add_argument("--out", type=Path, required=True, metavar="DIR", help="for apply, also a .zip file")

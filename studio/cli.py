@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import os
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ from studio.arguments import make_parser
 from studio.engine.worker import Job
 from studio.errors import InputError, StudioError, explain
 from studio.files import check_is_folder, unused_path
+from studio.home import Workspace, launched_processes
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
@@ -42,7 +44,9 @@ class Commands:
             key, equals, value = pair.partition("=")
             if not equals:
                 raise InputError(f"--set takes KEY=VALUE, such as steps=500; got '{pair}'.")
-            self.overrides[key.strip()] = value
+            self.overrides[key.strip().removeprefix("lora.").removeprefix("training.")] = value
+        if launched_processes() > 1:
+            self.overrides["processes"] = str(launched_processes())
 
     def _run(self) -> Run:
         folder = Path(self.arguments.run)
@@ -78,12 +82,21 @@ class Commands:
 
     def plan(self) -> Outcome:
         plan = self.studio.plan(self.arguments.preset, self.arguments.data, self.overrides, self.progress)
-        return Outcome(plan.as_json(), terminal.plan_text(plan), 2 if plan.errors else 0)
+        outcome = Outcome(plan.as_json(), terminal.plan_text(plan), 2 if plan.errors else 0)
+        if self.arguments.measure and not plan.errors:
+            measured = self._watch(self.studio.measure(self.arguments.preset, self.arguments.data, self.overrides))
+            outcome.json["measured"] = vars(measured)
+            outcome.lines.append(
+                terminal.measurement_text(measured.memory_bytes, measured.seconds_per_step, plan.steps)
+            )
+        return outcome
 
     def train(self) -> Outcome:
-        return self._follow(
-            self.studio.start(self.arguments.preset, self.arguments.data, self.overrides, self.progress)
-        )
+        given = self.arguments
+        if given.resume:
+            run = self.studio.latest(given.preset, given.data) if given.resume == "latest" else given.resume
+            return self._follow(self.studio.resume(run, self.overrides))
+        return self._follow(self.studio.start(given.preset, given.data, self.overrides, self.progress))
 
     def resume(self) -> Outcome:
         return self._follow(self.studio.resume(self._run(), self.overrides))
@@ -150,13 +163,10 @@ class Commands:
         return Outcome(found, [f"{export.format}: {path}", *(f"  verified: {check}" for check in export.checks)])
 
     def apply(self) -> Outcome:
-        given = self.arguments
-        outputs = list(
-            map(
-                str,
-                self._watch(self.studio.apply(self._run(), given.input, given.out, self.overrides, step=given.step)),
-            )
-        )
+        run, given = self._run(), self.arguments
+        inputs = [Path(one) if os.path.isfile(one) else one for one in given.input]
+        job = self.studio.apply(run, inputs, given.out, self.overrides, step=given.step)
+        outputs = list(map(str, self._watch(job)))
         return Outcome({"outputs": outputs}, outputs)
 
     def widen(self) -> Outcome:
@@ -219,6 +229,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if launched_processes() > 1 and int(os.environ["RANK"]):
+        from studio.service.member import follow
+
+        follow(Workspace.locate())
+        return 0
     outcome = _execute(argv)
     if not outcome.lines and outcome.status:
         print("\n".join(outcome.json["errors"]), file=sys.stderr)

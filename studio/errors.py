@@ -37,12 +37,17 @@ def is_disk_full(error: BaseException) -> bool:
     )
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def explain(error: BaseException) -> str:
     if isinstance(error, StudioError):
         return str(error)
     if is_disk_full(error):
         return "The disk is full. Free some space and try again; everything saved earlier is intact."
-    if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
+    if is_out_of_memory(error):
         return (
             "The device ran out of memory. Lower batch_size or resolution, turn on gradient_checkpointing, "
             "or close other programs that use it."

@@ -1,5 +1,6 @@
 """Writing that a crash cannot leave half done, and names that are safe on every file system."""
 
+import csv
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ import shutil
 import time
 import unicodedata
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,20 @@ def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
     with staged(path, durable=durable) as stage:
         # A file name that is not valid Unicode comes out as the JSON escape that reads back the same.
         stage.write_text(json.dumps(value, indent=1, ensure_ascii=False), "utf-8", errors="backslashreplace")
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula; after an apostrophe it stays text."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # With a byte-order mark, or Excel misreads accents. Text is quoted, so no other separator can split it.
+    with (
+        staged(path, durable=False) as stage,
+        stage.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in (columns, *rows))
 
 
 def read_json(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""Where the studio keeps things."""
+"""Where the studio keeps things, and how it was started."""
 
 import os
 from dataclasses import dataclass
@@ -8,6 +8,11 @@ import platformdirs
 
 PACKAGE = Path(__file__).resolve().parent
 CHECKOUT = PACKAGE.parent if (PACKAGE.parent / "launch.sh").is_file() else None
+
+
+def launched_processes() -> int:
+    """How many `accelerate launch` has started, if this process is one of them."""
+    return int(os.environ["WORLD_SIZE"]) if {"WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys() else 1
 
 
 @dataclass(frozen=True)

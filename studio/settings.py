@@ -24,6 +24,22 @@ def setting(
     )
 
 
+def restated(model: type[BaseModel], key: str, default: Any = ..., *, basic: bool | None = None) -> Any:
+    """Another class's setting, with its words and bounds, but another default or place in the form."""
+    field = model.model_fields[key]
+    marks = typing.cast(dict[str, Any], field.json_schema_extra)
+    bounds = {
+        name: getattr(rule, name) for rule in field.metadata for name in ("gt", "ge", "lt", "le") if hasattr(rule, name)
+    }
+    return setting(
+        field.default if default is ... else default,
+        field.title or key,
+        field.description or "",
+        basic=marks["basic"] if basic is None else basic,
+        **bounds,
+    )
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence to append to "unknown ...": the closest known word, if any is close."""
     known = list(known)
@@ -146,6 +162,17 @@ class Settings(BaseModel):
         }
 
 
+# Asking for the first turns off the second, which would otherwise overrule it.
+OVERRULED = (
+    ("steps", "epochs", None),
+    ("batch_size", "micro_batch", None),
+    ("eval_every", "evals_per_epoch", None),
+    ("save_every", "saves_per_epoch", None),
+    ("eval_every", "preview_share", 1.0),
+    ("evals_per_epoch", "preview_share", 1.0),
+)
+
+
 class RunSettings(Settings):
     """What the engine reads. Every recipe's settings extend these."""
 
@@ -160,6 +187,10 @@ class RunSettings(Settings):
         "constant", "Schedule", "How the learning rate falls. Only constant is unaffected by extending a run."
     )
     warmup_steps: int = setting(0, "Warm-up", "Steps over which the learning rate rises from zero.", ge=0)
+    optimizer: Literal["adamw", "adamw8bit", "prodigy"] = setting(
+        "adamw", "Optimiser", "adamw8bit keeps a quarter of the state. prodigy finds its own rate, and ignores lr."
+    )
+    beta2: float = setting(0.999, "Beta 2", "How long the optimiser remembers the gradients' size.", gt=0, lt=1)
     weight_decay: float = setting(0.01, "Weight decay", "AdamW's pull of the weights towards zero.", ge=0)
     max_grad_norm: float = setting(1.0, "Clipping", "Larger gradients are scaled down to this norm; 0 is off.", ge=0)
     ema: float = setting(0.0, "Averaging", "Decay of the running average that is exported; 0 is off.", ge=0, lt=1)
@@ -168,9 +199,30 @@ class RunSettings(Settings):
     precision: Literal["auto", "bf16", "fp16", "fp32"] = setting(
         "auto", "Precision", "auto is bf16 on CUDA cards that have it, fp16 on older ones, fp32 elsewhere."
     )
+    processes: int = setting(1, "Devices", "GPUs, or CPU processes, that each take a batch at every step.", ge=1, le=64)
+    memory: Literal["auto", "manual"] = setting(
+        "auto", "Memory", "auto turns on as many of the savings below as it takes to fit, and more if memory runs out."
+    )
+    micro_batch: int | None = setting(
+        None, "Micro-batch", "Examples at once, in place of batch_size. A step's examples stay the same.", ge=1
+    )
     gradient_checkpointing: bool = setting(False, "Gradient checkpointing", "Saves much memory at some cost in speed.")
+    checkpoint_share: float = setting(1.0, "Checkpointed share", "Of the blocks, when checkpointing is on.", gt=0, le=1)
+    compile: Literal["off", "blocks", "graphs"] = setting(
+        "off", "Compile", "Compiles the repeated blocks; graphs adds CUDA graphs. Needs CUDA and Triton. Experimental."
+    )
     eval_every: int = setting(250, "Preview every", "Steps between held-out scores and previews.", ge=1)
+    evals_per_epoch: float | None = setting(None, "Previews an epoch", "When set, it replaces eval_every.", gt=0)
+    preview_share: float = setting(
+        0.1,
+        "Preview time",
+        "Previews are skipped to stay within this share of the time. Setting eval_every lifts it.",
+        gt=0,
+        le=1,
+    )
     save_every: int = setting(250, "Save every", "Steps between checkpoints. Each preview saves one too.", ge=1)
+    saves_per_epoch: float | None = setting(None, "Saves an epoch", "When set, it replaces save_every.", gt=0)
+    log_every: int | None = setting(None, "Log every", "Steps between lines in the log, and any live probes.", ge=1)
     keep_checkpoints: int = setting(3, "Checkpoints kept", "The newest ones; the best is kept as well.", ge=1)
     patience: int | None = setting(
         None, "Stop early", "Ends the run after so many previews in a row without a better held-out score.", ge=1
@@ -182,12 +234,35 @@ class RunSettings(Settings):
     @classmethod
     def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
         merged = super().merge(values, overrides)
-        if "steps" in overrides and "epochs" not in overrides:
-            merged["epochs"] = None
+        for asked, overruled, off in OVERRULED:
+            if asked in overrides and overruled not in overrides:
+                merged[overruled] = off
         return merged
 
+    @property
+    def window(self) -> int:
+        """Examples in a step."""
+        return self.batch_size * self.grad_accum * self.processes
+
+    @property
+    def at_once(self) -> int:
+        """Examples that go through the model together."""
+        return min(self.micro_batch or self.batch_size, self.batch_size * self.grad_accum)
+
+    @property
+    def checkpointed(self) -> float:
+        return self.checkpoint_share * self.gradient_checkpointing
+
     def steps_per_epoch(self, examples: int) -> int:
-        return max(1, math.ceil(examples / (self.batch_size * self.grad_accum)))
+        return max(1, math.ceil(examples / self.window))
+
+    def intervals(self, examples: int) -> tuple[int, int]:
+        """Steps between evaluations, and between checkpoints."""
+        epoch = self.steps_per_epoch(examples)
+        return (
+            max(1, round(epoch / self.evals_per_epoch)) if self.evals_per_epoch else self.eval_every,
+            max(1, round(epoch / self.saves_per_epoch)) if self.saves_per_epoch else self.save_every,
+        )
 
     def total_steps(self, examples: int) -> int:
         return self.epochs * self.steps_per_epoch(examples) if self.epochs else self.steps
@@ -201,11 +276,15 @@ class LoraSettings(RunSettings):
         None, "Alpha", "The update is scaled by alpha / rank. Empty: the rank.", gt=0, validate_default=True
     )
     dropout: float = setting(0.0, "Dropout", "Share of the LoRA's inputs dropped in training.", ge=0, lt=1)
+    frozen_weights: Literal["full", "fp8", "4bit"] = setting(
+        "full", "Frozen weights", "How the base's linear layers are held. fp8 and 4bit save memory and round them."
+    )
+    alpha_per_rank: ClassVar[float] = 1.0
 
     @field_validator("alpha")
     @classmethod
     def _alpha_follows_rank(cls, alpha: float | None, context: ValidationInfo) -> float:
-        return float(context.data.get("rank", 1)) if alpha is None else alpha
+        return cls.alpha_per_rank * context.data.get("rank", 1) if alpha is None else alpha
 
     @classmethod
     def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -62,9 +62,27 @@ def plan_text(plan: Plan) -> list[str]:
         memory = f", about {readable_size(plan.memory_bytes)}" if plan.memory_bytes else ""
         time = f", about {duration(plan.seconds)}" if plan.seconds else ""
         lines += [f"{plan.steps:,} steps on {plan.device or 'no device'}{memory}{time}, into {plan.output_dir}"]
+        if plan.trainable_parameters:
+            lines.append(f"{plan.trainable_parameters:,} trainable parameters; to download: {download_text(plan)}")
+        lines += [f"  to save memory: {plan.savings}"] * bool(plan.savings)
         lines += [f"  note: {note}" for note in plan.warnings + plan.hardware_notes]
         lines += ["Settings:", *(f"  {key}: {value}" for key, value in plan.settings.model_dump(mode="json").items())]
     return lines
+
+
+def download_text(plan: Plan) -> str:
+    return (
+        readable_size(plan.download_bytes)
+        if plan.download_bytes
+        else "nothing"
+        if plan.download_bytes == 0
+        else "not known"
+    )
+
+
+def measurement_text(memory: int, seconds: float, steps: int) -> str:
+    pace = f"{seconds:.3g} s a step, so {duration(seconds * steps)} of steps"
+    return f"Measured: {readable_size(memory)} at the peak, and {pace}."
 
 
 def summary_text(summary: dict[str, Any]) -> list[str]:
@@ -77,10 +95,10 @@ def summary_text(summary: dict[str, Any]) -> list[str]:
         lines.append(f"{'Held out':<24}{'before':>10}{'after':>10}")
         before = summary["baseline"]
         lines += [
-            f"{name:<24}{before.get(name, float('nan')):>10.4g}{value:>10.4g}"
+            f"{name:<24}{format(before[name], '.4g') if name in before else '':>10}{value:>10.4g}"
             for name, value in summary["metrics"].items()
         ]
-    lines += [f"{format}: {path}" for format, path in summary["exports"].items()]
+    lines += [f"{kind}: {path}" for kind, path in summary["exports"].items()]
     if summary["status"] != "finished":
         lines.append(f"The log is in {summary['folder']}. To go on: resume {summary['run']}")
     return lines

@@ -56,6 +56,8 @@ class Listing(Report, Generic[E]):
     checked: ClassVar[str] = ""
     """What was looked for, shown when nothing was found."""
     pictured: ClassVar[bool] = False
+    roles: ClassVar[Mapping[str, str]] = {}
+    """What the form calls each key of `mapping`."""
 
     layout: str = ""
     entries: list[E]

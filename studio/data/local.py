@@ -25,7 +25,7 @@ def open_path(path: Path, progress: Progress, skip: Path | None = None, alone: b
             intake = Intake(Path(folder), progress)
             intake.add_zip(path.name, path)
             yield Source(path.stem, intake.files)
-    elif is_table(path.name) and not alone:
+    elif (is_table(path.name) or path.suffix.lower() in (".yaml", ".yml")) and not alone:
         yield Source(path.stem, scan_folder(path.parent, progress, skip) | {path.name: path}, table=path.name)
     else:
         yield Source(path.stem, {path.name: path})

@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from studio.data.report import Report
 from studio.data.source import Source
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.runs.choice import Criterion
+from studio.runs.curves import Plot
 from studio.runs.folder import Run
 from studio.settings import RunSettings, Settings
 
@@ -46,6 +47,7 @@ class Loss:
 class ParameterGroup:
     parameters: Mapping[str, torch.nn.Parameter]
     lr_scale: float = 1.0
+    decays: bool = True
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class ExportFormat:
     how_to_load: str
     automatic: bool = False
     """Written when a run finishes, without being asked for."""
+    merges: bool = False
+    """It holds the base with the LoRA built in."""
 
 
 @dataclass
@@ -74,10 +78,57 @@ class Review:
     warnings: list[str] = field(default_factory=list)
     hardware_notes: list[str] = field(default_factory=list)
     memory_bytes: int | None = None
+    trainable_parameters: int | None = field(default=None, kw_only=True)
+    download_bytes: int | None = field(default=0, kw_only=True)
+    """None if something will be downloaded and its size is not known."""
+
+
+class Score(NamedTuple):
+    """How a held-out figure is shown."""
+
+    label: str
+    unit: str = ""
+    twin: str = ""
+    """The same figure for a wrong input."""
+    higher: bool = True
+
+
+class Welcome(NamedTuple):
+    """The Data tab's words before there is a dataset."""
+
+    headline: str = "Train a model"
+    drop: str = "Drop files, a folder or a ZIP"
+    hint: str = ""
+    dataset: str = "My data"
 
 
 class Task(ABC):
     """A model with its data. The engine sets the mode, the gradients and autocast around each call."""
+
+    progress: Progress
+    """Optional: its context's. A task that keeps it can report to, and be stopped by, a later job."""
+    prefetches: ClassVar[bool] = False
+    """`batch` may run on another thread, a step ahead, and so must not draw from torch's global generator."""
+
+    def buffers(self) -> dict[str, torch.Tensor]:
+        """What training changes without a gradient, such as a batch norm's statistics. Checkpoints store it."""
+        return {}
+
+    def blocks(self) -> list[torch.nn.Module]:
+        """The model's repeated blocks, which are what gets compiled."""
+        return []
+
+    def cost(self, index: int) -> float:
+        """Orders the training examples by the memory that they need."""
+        return 0
+
+    def probe(self) -> dict[str, float]:
+        """Figures of the model's inner state, taken every `log_every` steps."""
+        return {}
+
+    def conclude(self) -> dict[str, float]:
+        """Figures taken once, of the chosen checkpoint, on examples that nothing was chosen by."""
+        return {}
 
     @abstractmethod
     def prepare(self) -> Sequence[Hashable]:
@@ -128,6 +179,32 @@ class Recipe(ABC, Generic[S, R]):
     """The ways to go about it: a name, what it is good for, what it needs, and where the result loads."""
     takes_pictures: ClassVar[bool] = False
     """`Task.apply` takes picture files rather than texts."""
+    reads_one_file: ClassVar[bool] = False
+    """A table needs none of the files beside it."""
+    welcome: ClassVar[Welcome] = Welcome()
+    use: ClassVar[Literal["draw", "chat", "write", "find", "search"]] = "draw"
+    """How the Use tab tries a result. For all but the first, the model stays loaded between tries."""
+    scores: ClassVar[Mapping[str, Score]] = {"val_loss": Score("Held-out loss", higher=False)}
+    baselines: ClassVar[Mapping[str, str]] = {}
+    """For a pattern such as "{}_shuffled", the words that go with such a figure when it stands beside a score."""
+    control: ClassVar[tuple[str, str, str] | None] = None
+    """A button's label, a setting and its value: a clone with that change is the run to compare with."""
+
+    def plots(self, run: Run) -> list[Plot]:
+        """For Monitor, beside the loss."""
+        return []
+
+    def memory(self, report: R | None, settings: S, device: DeviceInfo) -> int | None:
+        """The estimated peak, in bytes."""
+        return None
+
+    def fastest(self, report: R | None, settings: S, device: DeviceInfo) -> S:
+        """Where `memory: auto` starts from."""
+        return settings
+
+    def savings(self, settings: S) -> list[dict[str, Any]]:
+        """Changes of settings that would save memory, each on top of those before it, the cheapest first."""
+        return []
 
     def anchored(self, settings: S) -> S:
         """Settings that hold from any working folder."""

@@ -31,6 +31,7 @@ class DeviceInfo:
     total_bytes: int
     free_bytes: int
     warning: str = ""
+    count: int = 1
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def choose_device(kind: str = "auto", precision: str = "auto") -> Device:
 def describe(kind: str) -> DeviceInfo:
     if kind == "cuda":
         free, total = torch.cuda.mem_get_info()
-        return DeviceInfo(kind, torch.cuda.get_device_name(), total, free)
+        return DeviceInfo(kind, torch.cuda.get_device_name(), total, free, count=torch.cuda.device_count())
     memory = psutil.virtual_memory()
     if kind == "mps":
         return DeviceInfo(kind, "Apple GPU", memory.total, memory.available)

@@ -6,32 +6,54 @@ from collections.abc import Callable
 import torch
 
 from studio.engine import checkpoints
+from studio.engine.compiling import compile_blocks
 from studio.engine.contract import Context, Task
-from studio.engine.optimiser import Optimiser
+from studio.engine.feed import Feed
+from studio.engine.optimiser import Optimiser, Outcome, learnt
 from studio.engine.reporter import Reporter
 from studio.engine.schedule import Order, derive_seed, learning_rate
 from studio.engine.spill import SpillWatch
-from studio.errors import Cancelled, StudioError
+from studio.engine.team import ALONE, Team
+from studio.errors import Cancelled, StudioError, is_out_of_memory
 from studio.files import remove, staged
 from studio.runs.choice import Criterion
 from studio.settings import RunSettings
 from studio.text import plural
 
+READ_EVERY = {"cpu": 1, "cuda": 5, "mps": 1}
+"""Steps between looks at the figures. Each look waits for the device."""
+
+
+def _in_words(figures: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+
 
 class Loop:
-    def __init__(self, task: Task, context: Context[RunSettings], criterion: Criterion, reporter: Reporter) -> None:
-        self.task, self.criterion, self.reporter = task, criterion, reporter
+    def __init__(
+        self, task: Task, context: Context[RunSettings], criterion: Criterion, reporter: Reporter, team: Team = ALONE
+    ) -> None:
+        self.task, self.criterion, self.reporter, self.team = task, criterion, reporter, team
         self.run, self.settings, self.device = context.run, context.settings, context.device
         self.progress = context.progress
 
-        keys = task.prepare()
-        self.order = Order(keys, self.settings)
+        with team.leader_first():  # which fills the caches for all
+            keys = task.prepare()
+        self.order = Order(keys, self.settings, team.rank)
         self.steps = self.settings.total_steps(len(keys))
+        self.eval_every, self.save_every = self.settings.intervals(len(keys))
         self.model = task.model()
-        self.optimiser = Optimiser(task, self.settings, self.device)
+        if note := compile_blocks(task.blocks(), self.settings.compile, self.device.kind):
+            reporter.note(note)
+        team.copy_leader(learnt(task).values())
+        self.optimiser = Optimiser(task, self.settings, self.device, team)
+        self.feed = Feed(task, self.order, self.steps, self.device.kind)
         self.spill = SpillWatch(self.device.kind)
         self.step = self.saved = self.skipped = self.streak = 0
-        self._resume()
+        self._unread: list[tuple[int, float, Outcome]] = []
+        self._began = time.monotonic()
+        self._training_seconds = self._preview_seconds = self._last_preview = 0.0
+        with team.leader_first():
+            self._resume()
 
     def _resume(self) -> None:
         checkpoint, damaged = checkpoints.newest_sound_checkpoint(self.run)
@@ -39,6 +61,9 @@ class Loop:
             self.optimiser.restore(checkpoint.weights, checkpoint.trainer)
             self.step = self.saved = checkpoint.step
             self.skipped, self.streak = checkpoint.counters["skipped"], checkpoint.counters["streak"]
+        if not self.team.leads:
+            return
+        if checkpoint:
             self.run.write_log(f"Resuming from step {self.step}")
         for step in damaged:
             self.reporter.note(f"The checkpoint at step {step} was damaged, so the run went back to step {self.step}.")
@@ -50,27 +75,36 @@ class Loop:
 
     def train(self, between_steps: Callable[[], None] = lambda: None) -> None:
         try:
-            if self._evaluation_due() and self.step not in self.run.metrics.evaluations():
-                self._evaluate()
+            ended = self._evaluation_due() and self._judge(again=False)
             began, first = time.monotonic(), self.step
-            while self.step < self.steps and not self._out_of_patience():
+            while self.step < self.steps and not ended:
                 between_steps()
                 self.progress.update("Training", self.step, self.steps)
-                self._train_step()
+                self.train_step()
                 if self._evaluation_due():
                     self._save()
-                    self._evaluate()
-                elif self.step % self.settings.save_every == 0 and not self.streak:
+                    ended = self._judge()
+                elif self.step % self.save_every == 0 and not self.streak:
                     self._save()
                 pace = (time.monotonic() - began) / (self.step - first)
                 self.reporter.set(seconds_left=pace * (self.steps - self.step))
-        except Cancelled:
-            self._save()
+        except (Cancelled, Exception) as error:
+            if isinstance(error, Cancelled) or is_out_of_memory(error):  # the weights are those of a whole step
+                self._read()
+                self._save()
             raise
+        finally:
+            self.feed.close()
+
+    def _judge(self, again: bool = True) -> bool:
+        """Scores the weights, and tells every process whether the run should end early."""
+        if self.team.leads and (again or self.step not in self.run.metrics.evaluations()):
+            self._evaluate()
+        return bool(self.team.tell("end" * (self.team.leads and self._out_of_patience())))
 
     def _out_of_patience(self) -> bool:
         patience = self.settings.patience
-        if not patience or not self._evaluation_due():
+        if not patience or self.step == self.steps:
             return False
         if stalled := self.criterion.scores_since_best(self.run.metrics.evaluations()) >= patience:
             since = plural(patience, "preview")
@@ -79,46 +113,89 @@ class Loop:
 
     def _evaluation_due(self) -> bool:
         # Nothing is saved during a streak, so the checkpoints from before it are not pushed out.
-        return self.step == self.steps or (self.step % self.settings.eval_every == 0 and not self.streak)
+        return self.step == self.steps or (self.step % self.eval_every == 0 and not self.streak)
 
-    def _train_step(self) -> None:
+    def train_step(self) -> None:
         if not self.model.training:
             self.model.train()
         # Dropout draws from the global generator, whatever a preview did to it meanwhile.
-        torch.manual_seed(derive_seed(self.settings.seed, "dropout", self.step))
-        lr = learning_rate(self.settings, self.step, self.steps)
+        torch.manual_seed(derive_seed(self.settings.seed, "dropout", self.step) + self.team.rank)
+        if self.settings.compile == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
+        lr, examples = learning_rate(self.settings, self.step, self.steps), len(self.order.window(self.step))
+        # The wish to stop travels with the gradients, so that all processes stop after the same step.
+        stop = self.team.size > 1 and self.team.leads and self.run.stop_requested()
         began = time.monotonic()
-        figures = self.optimiser.step(self.order.batches(self.step), lr, self.step, self.progress)
-        if warning := self.spill.warning(time.monotonic() - began):
-            self.reporter.note(warning)
+        with self.feed.batches(self.step) as batches:
+            outcome = self.optimiser.update(
+                batches, examples, lr, self.step, self.progress, idle=self.team.rank >= examples, stop=stop
+            )
         self.step += 1
-        self.streak = 0 if figures else self.streak + 1
-        self.skipped += figures is None
-        self.reporter.record("train", self.step, {"loss": None, **(figures or {}), "lr": lr})
-        self.reporter.set(step=self.step, skipped=self.skipped)
+        self._unread.append((self.step, lr, outcome))
+        intervals = (
+            READ_EVERY[self.device.kind],
+            self.eval_every,
+            self.save_every,
+            self.settings.log_every,
+            self.steps,
+        )
+        stop = any(every and self.step % every == 0 for every in intervals) and self._read()
+        self._training_seconds += (seconds := time.monotonic() - began)
+        if warning := self.spill.warning(seconds):
+            self.reporter.note(warning)
         if self.streak >= min(self.settings.max_skipped, self.steps):
             kept = f"The checkpoint at step {self.saved} is kept. " if self.saved else ""
             raise StudioError(
                 f"The loss or its gradient was not a finite number for {self.streak} steps in a row. {kept}"
                 f"Try a lower 'lr' (now {self.settings.lr:g}), or 'precision' bf16 or fp32."
             )
+        if stop:
+            raise Cancelled
+
+    def _read(self) -> bool:
+        """Records the steps that have not been looked at. Returns whether the processes have agreed to stop."""
+        unread, self._unread, stop = self._unread, [], False
+        for step, lr, outcome in unread:
+            figures, stop = outcome.read()
+            self.streak = 0 if figures else self.streak + 1
+            self.skipped += figures is None
+            if figures and self.team.leads and self.settings.log_every and step % self.settings.log_every == 0:
+                self.run.write_log(f"Step {step}: {_in_words(figures)}")
+                with torch.no_grad():
+                    figures |= self.task.probe()
+            self.reporter.record("train", step, {"loss": None, **(figures or {}), "lr": lr})
+        self.reporter.set(step=self.step, skipped=self.skipped)
+        return stop
 
     def _save(self) -> None:
-        if self.step == self.saved:
-            return
-        counters = {"skipped": self.skipped, "streak": self.streak}
-        checkpoint = checkpoints.Checkpoint(self.step, self.optimiser.result(), self.optimiser.state(), counters)
-        checkpoints.write_checkpoint(self.run, checkpoint)
+        if self.step != self.saved and self.team.leads:
+            counters = {"skipped": self.skipped, "streak": self.streak}
+            checkpoint = checkpoints.Checkpoint(self.step, self.optimiser.result(), self.optimiser.state(), counters)
+            checkpoints.write_checkpoint(self.run, checkpoint)
+            self.reporter.write()
+            best = self.criterion.best(self.run.metrics.evaluations(), self.run.checkpoints())
+            checkpoints.prune(self.run, self.settings.keep_checkpoints, best)
         self.saved = self.step
-        self.reporter.write()
-        best = self.criterion.best(self.run.metrics.evaluations(), self.run.checkpoints())
-        checkpoints.prune(self.run, self.settings.keep_checkpoints, best)
+
+    def _preview_affordable(self) -> bool:
+        """The first and the last are always drawn, and the last one's time is set aside as the run goes."""
+        if self.step in (0, self.steps) or self.settings.preview_share == 1:
+            return True
+        needed = self._preview_seconds + self._last_preview * (1 + self.step / self.steps)
+        return needed <= self.settings.preview_share * (time.monotonic() - self._began + self._last_preview)
 
     def _evaluate(self) -> None:
         self.model.eval()
+        began = time.monotonic()
         with torch.no_grad(), self.optimiser.using_result(), self.device.autocast():
             figures = self.task.evaluate()
-            with staged(self.run.preview_folder(self.step), folder=True, durable=False) as folder:
-                figures |= self.task.preview(folder)
+            scored = time.monotonic()
+            if self._preview_affordable():
+                with staged(self.run.preview_folder(self.step), folder=True, durable=False) as folder:
+                    figures |= self.task.preview(folder)
+                self._last_preview = time.monotonic() - scored
+                self._preview_seconds += self._last_preview
         self.reporter.record("eval", self.step, figures)
-        self.run.write_log(f"Step {self.step}: " + "  ".join(f"{name} {value:.4g}" for name, value in figures.items()))
+        self.reporter.record("time", self.step, {"training": self._training_seconds, "validation": scored - began})
+        self._training_seconds = 0.0
+        self.run.write_log(f"Step {self.step}: {_in_words(figures)}")

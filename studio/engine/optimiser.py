@@ -1,32 +1,32 @@
-"""One optimiser step: accumulation, precision, clipping, the non-finite check and weight averaging."""
+"""One optimiser step: accumulation, precision, clipping, the non-finite check and weight averaging.
 
-import math
-from collections.abc import Iterator, Sequence
+Nothing here reads a value back from the device, which would leave a GPU idle while the next step is queued.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState, GradientState
 
+from studio.engine.algorithms import Algorithm
 from studio.engine.contract import Draw, Task
 from studio.engine.devices import Device
+from studio.engine.team import ALONE, Team
 from studio.progress import Progress
 from studio.settings import RunSettings
 
 Tensors = dict[str, torch.Tensor]
 
 
-def _fresh_accelerator(device: Device) -> Accelerator:
-    # accelerate keeps its state for the whole process, and refuses a second run in another precision.
-    AcceleratorState._reset_state(reset_partial_state=True)
-    GradientState._reset_state()
-    return Accelerator(
-        cpu=device.kind == "cpu", mixed_precision="no" if device.precision == "fp32" else device.precision
-    )
-
-
 def trainable(task: Task) -> dict[str, torch.nn.Parameter]:
     return {name: p for group in task.parameter_groups() for name, p in group.parameters.items()}
+
+
+def learnt(task: Task) -> Tensors:
+    """All that training changes."""
+    return {**trainable(task), **task.buffers()}
 
 
 def assign(targets: dict[str, torch.nn.Parameter] | Tensors, values: Tensors) -> None:
@@ -35,53 +35,103 @@ def assign(targets: dict[str, torch.nn.Parameter] | Tensors, values: Tensors) ->
             target.copy_(values[name])
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """A step's figures, still on the device."""
+
+    names: list[str]
+    values: torch.Tensor
+
+    def read(self) -> tuple[dict[str, float] | None, bool]:
+        """The figures, or None if the step was not finite and changed nothing; and whether to stop."""
+        *values, spoilt, stop = self.values.tolist()
+        return None if spoilt else dict(zip(self.names, values, strict=True)), bool(stop)
+
+
 class Optimiser:
-    def __init__(self, task: Task, settings: RunSettings, device: Device) -> None:
-        self._task = task
-        self._settings = settings
-        self._accelerator = _fresh_accelerator(device)
-        self._weights = trainable(task)
+    def __init__(self, task: Task, settings: RunSettings, device: Device, team: Team = ALONE) -> None:
+        self._task, self._settings, self._device, self._team = task, settings, device, team
+        self._weights, self._buffers = trainable(task), task.buffers()
         self._average = {name: p.detach().clone() for name, p in self._weights.items()} if settings.ema else {}
-        groups = [{"params": list(g.parameters.values()), "scale": g.lr_scale} for g in task.parameter_groups()]
-        self._adamw = torch.optim.AdamW(groups, settings.lr, (0.9, 0.999), 1e-8, settings.weight_decay, fused=True)
-        self._prepared = self._accelerator.prepare(self._adamw)
+        self._algorithm = Algorithm(task.parameter_groups(), settings, device.kind)
+        self._scaler = torch.amp.GradScaler(device.kind, enabled=device.precision == "fp16")
 
     def step(
         self, batches: Sequence[Sequence[Draw]], lr: float, step: int, progress: Progress
     ) -> dict[str, float] | None:
         """Returns the step's figures, or None if it was not finite and so changed nothing."""
-        self._adamw.zero_grad()
-        examples, count = sum(map(len, batches)), 0.0
+        return self.update(map(self._task.batch, batches), sum(map(len, batches)), lr, step, progress).read()[0]
+
+    def _accumulate(self, batches: Iterable[Any], examples: int, progress: Progress) -> tuple[Tensors, float]:
         sums: Tensors = {}
-        for draws in batches:
+        count = 0.0
+        for batch in batches:
             progress.check()
-            with self._accelerator.autocast():
-                loss = self._task.loss(self._task.batch(draws))
-            self._accelerator.backward(loss.total / examples)
+            with self._device.autocast():
+                loss = self._task.loss(batch)
+            self._scaler.scale(loss.total / examples).backward()
             count += loss.count
             for name, value in {"loss": loss.total, **loss.parts}.items():
                 sums[name] = sums.get(name, 0) + value.detach().float()
-        weights = [p for p in self._weights.values() if p.grad is not None]
-        if count and count != examples:
-            torch._foreach_mul_([p.grad for p in weights if p.grad is not None], examples / count)
-        norm = float(self._accelerator.clip_grad_norm_(weights, self._settings.max_grad_norm or math.inf))
-        figures = {name: float(value) / count if count else math.nan for name, value in sums.items()}
-        if not (math.isfinite(norm) and math.isfinite(figures["loss"])):
-            if self._accelerator.scaler:
-                self._accelerator.scaler.update()  # lowers the loss scale after an overflow
-            return None
-        for group in self._adamw.param_groups:
-            group["lr"] = lr * group["scale"]
-        self._prepared.step()
+        return sums, count
+
+    def _pooled(self, totals: torch.Tensor, idle: bool) -> torch.Tensor:
+        """Adds up the gradients and the totals of all processes, in one exchange."""
+        weights = self._weights.values()
+        flat = torch.cat([*(p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in weights), totals])
+        if idle:
+            flat[:-1] = 0
+        self._team.add_up(flat)
+        *gradients, totals = flat.split([*(p.numel() for p in weights), len(totals)])
+        for p, gradient in zip(weights, gradients, strict=True):
+            p.grad = torch.empty_like(p).copy_(gradient.view(p.shape))
+        return totals
+
+    def update(
+        self,
+        batches: Iterable[Any],
+        examples: int,
+        lr: float,
+        step: int,
+        progress: Progress,
+        *,
+        idle: bool = False,
+        stop: bool = False,
+    ) -> Outcome:
+        """`examples` counts the whole step's. An `idle` process has none of them, and its batch counts for nothing."""
+        for p in self._weights.values():
+            p.grad = None
+        before = {name: buffer.clone() for name, buffer in self._buffers.items()}
+        try:
+            sums, count = self._accumulate(batches, examples, progress)
+        except BaseException:
+            assign(self._buffers, before)
+            raise
+        totals = torch.stack([*sums.values(), sums["loss"].new_full((), count), sums["loss"].new_full((), stop)])
+        if self._team.size > 1:
+            totals = self._pooled(totals, idle)
+        self._scaler.unscale_(self._algorithm.inner)
+        gradients = [p.grad for p in self._weights.values() if p.grad is not None]
+        means, factor = totals[:-2] / totals[-2], examples / totals[-2]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))) * factor
+        if self._settings.max_grad_norm:
+            factor = factor * (self._settings.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+        torch._foreach_mul_(gradients, factor)
+        spoilt = ~(norm.isfinite() & means[0].isfinite())
+        self._algorithm.step(lr, spoilt)
+        self._scaler.update()
+        for name, buffer in self._buffers.items():
+            buffer.copy_(torch.where(spoilt, before[name], buffer))
         if self._average:
             # The decay starts low, or a short run would export mostly its starting weights.
             decay = min(self._settings.ema, (1 + step) / (10 + step))
-            torch._foreach_lerp_(list(self._average.values()), [p.detach() for p in self._weights.values()], 1 - decay)
-        return figures | {"grad_norm": norm}
+            with torch.no_grad():
+                torch._foreach_lerp_(list(self._average.values()), list(self._weights.values()), 1 - decay)
+        return Outcome([*sums, "grad_norm"], torch.cat([means, torch.stack([norm, spoilt.float(), totals[-1]])]))
 
     def result(self) -> Tensors:
         """The weights to evaluate and export."""
-        return self._average or {name: p.detach() for name, p in self._weights.items()}
+        return (self._average or {name: p.detach() for name, p in self._weights.items()}) | self._buffers
 
     @contextmanager
     def using_result(self) -> Iterator[None]:
@@ -94,23 +144,15 @@ class Optimiser:
 
     def state(self) -> Tensors:
         """All that an exact resume needs beside the result."""
-        state = {f"live/{name}": self._weights[name].detach() for name in self._average}
-        for name, p in self._weights.items():
-            state |= {f"adamw/{name}/{key}": value for key, value in self._adamw.state.get(p, {}).items()}
-        if scaler := self._accelerator.scaler:
-            state["scaler"] = torch.tensor([scaler.get_scale(), scaler.state_dict()["_growth_tracker"]])
+        state = {f"live/{name}": self._weights[name].detach() for name in self._average} | self._algorithm.state()
+        if self._scaler.is_enabled():
+            state["scaler"] = torch.tensor([self._scaler.get_scale(), self._scaler.state_dict()["_growth_tracker"]])
         return state
 
     def restore(self, result: Tensors, state: Tensors) -> None:
-        assign(self._average, result)
+        assign(self._average | self._buffers, result)
         assign(self._weights, {name: state.get(f"live/{name}", value) for name, value in result.items()})
-        for key, value in state.items():
-            if key.startswith("adamw/"):
-                name, _, slot = key.removeprefix("adamw/").rpartition("/")
-                p = self._weights[name]
-                # The fused kernel walks a weight and its moments in memory order, so their layouts must agree.
-                like = torch.empty_like(p) if value.shape == p.shape else torch.empty_like(value, device=p.device)
-                self._adamw.state[p][slot] = like.copy_(value)
-        if (scaler := self._accelerator.scaler) and "scaler" in state:
+        self._algorithm.restore(state)
+        if self._scaler.is_enabled() and "scaler" in state:
             scale, tracker = state["scaler"].tolist()
-            scaler.load_state_dict(scaler.state_dict() | {"scale": scale, "_growth_tracker": int(tracker)})
+            self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": scale, "_growth_tracker": int(tracker)})

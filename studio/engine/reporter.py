@@ -19,7 +19,8 @@ class Reporter:
         self._board: Any = None
 
     def start(self, device: str, tensorboard: bool) -> None:
-        self._started = time.monotonic() - self.run.stored_state().seconds
+        self.close()
+        self._started = self._started or time.monotonic() - self.run.stored_state().seconds
         self.write(status="running", device=device, error="")
         self.run.write_log(f"Started on {device}")
         if tensorboard:
@@ -44,9 +45,11 @@ class Reporter:
         self.run.update(durable=durable, **self._pending | changes)
         self._pending = {}
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, replacing: str = "") -> None:
+        """`replacing` is how earlier notes start that this one outdates."""
         self.run.write_log(text)
-        self.write(notes=[*self.run.stored_state().notes, text])
+        kept = [note for note in self.run.stored_state().notes if not note.startswith(replacing or text)]
+        self.write(notes=[*kept, text])
 
     def record(self, kind: str, step: int, figures: Mapping[str, float | None]) -> None:
         self.run.metrics.append(kind, step, figures)

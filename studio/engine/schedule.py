@@ -26,21 +26,19 @@ def learning_rate(settings: RunSettings, step: int, steps: int) -> float:
 class Order:
     """Every example once an epoch, in a new order.
 
-    A step's examples depend on batch_size x grad_accum and not on how that product is split,
+    A step's examples depend on batch_size x grad_accum x processes and not on how that product is split,
     so trading one for the other to fit in memory does not change the result.
     """
 
-    def __init__(self, keys: Sequence[Hashable], settings: RunSettings) -> None:
+    def __init__(self, keys: Sequence[Hashable], settings: RunSettings, rank: int = 0) -> None:
+        self._rank = rank
         self._keys = keys
         self._settings = settings
         self._epoch = -1
         self._windows: list[list[int]] = []
 
     def _shuffled_windows(self, epoch: int) -> list[list[int]]:
-        size, random = (
-            self._settings.batch_size * self._settings.grad_accum,
-            Random(derive_seed(self._settings.seed, epoch)),
-        )
+        size, random = self._settings.window, Random(derive_seed(self._settings.seed, epoch))
         alike = defaultdict(list)
         for index in random.sample(range(len(self._keys)), len(self._keys)):
             alike[self._keys[index]].append(index)
@@ -51,12 +49,16 @@ class Order:
         random.shuffle(windows)
         return windows
 
-    def batches(self, step: int) -> list[list[Draw]]:
+    def window(self, step: int) -> list[int]:
         epoch, position = divmod(step, self._settings.steps_per_epoch(len(self._keys)))
         if epoch != self._epoch:
             self._epoch, self._windows = epoch, self._shuffled_windows(epoch)
+        return self._windows[position]
+
+    def batches(self, step: int) -> list[list[Draw]]:
+        """This process's. At the end of an epoch there may be none left for it."""
         alike = defaultdict(list)
-        for index in self._windows[position]:
+        for index in self.window(step)[self._rank :: self._settings.processes]:
             alike[self._keys[index]].append(Draw(index, derive_seed(self._settings.seed, step, index)))
-        size = self._settings.batch_size
+        size = self._settings.at_once
         return [draws[start : start + size] for draws in alike.values() for start in range(0, len(draws), size)]

@@ -2,21 +2,25 @@
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from studio.engine import memory
 from studio.engine.checkpoints import read_checkpoint
 from studio.engine.contract import Context, Recipe, Task
-from studio.engine.devices import choose_device
+from studio.engine.devices import choose_device, release_memory
+from studio.engine.launch import supervise
 from studio.engine.loop import Loop
-from studio.engine.optimiser import assign, trainable
+from studio.engine.optimiser import assign, learnt
 from studio.engine.reporter import Reporter
-from studio.errors import Cancelled, StudioError, explain
+from studio.engine.team import ALONE, Team, joined
+from studio.errors import Cancelled, StudioError, explain, is_out_of_memory
 from studio.files import staged, sweep_partial
-from studio.home import Workspace
+from studio.home import Workspace, launched_processes
 from studio.progress import Progress
 from studio.runs.exports import Export, export_folder
 from studio.runs.folder import Run
@@ -27,7 +31,7 @@ Guests = Callable[[Path, Task], None]
 """Serves, with the training's own task, the tries that wait for this run's folder."""
 
 
-def _context(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progress: Progress) -> Context[Any]:
+def open_context(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progress: Progress) -> Context[Any]:
     settings = recipe.settings.parse(run.record().settings)
     return Context(run, settings, choose_device(settings.device, settings.precision), progress, workspace)
 
@@ -35,7 +39,7 @@ def _context(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progress:
 def _load_result(task: Task, run: Run, step: int) -> None:
     weights = read_checkpoint(run, step, trainer=False).weights
     task.model().eval()
-    assign(trainable(task), weights)
+    assign(learnt(task), weights)
 
 
 def _export(task: Task, context: Context[Any], format: str, precision: str, step: int) -> Export:
@@ -48,21 +52,65 @@ def _export(task: Task, context: Context[Any], format: str, precision: str, step
     return export
 
 
-def _train_and_export(
-    recipe: Recipe[Any, Any], run: Run, workspace: Workspace, reporter: Reporter, guests: Guests
+def _conclude(task: Task, context: Context[Any], step: int, reporter: Reporter) -> None:
+    """Adds to the chosen checkpoint's figures the final ones, and its previews if they were skipped."""
+    run = context.run
+    _load_result(task, run, step)
+    with torch.no_grad(), context.device.autocast():
+        figures = task.conclude()
+        if step in (scores := run.metrics.evaluations()) and step not in run.preview_folders():
+            with staged(run.preview_folder(step), folder=True, durable=False) as folder:
+                figures |= task.preview(folder)
+    if figures:
+        reporter.record("eval", step, scores.get(step, {}) | figures)
+
+
+def train_here(
+    recipe: Recipe[Any, Any], run: Run, workspace: Workspace, reporter: Reporter, guests: Guests, team: Team = ALONE
 ) -> None:
-    context = _context(recipe, run, workspace, reporter.progress)
+    """This process's part of the training. The leader then exports."""
+    context = open_context(recipe, run, workspace, reporter.progress)
     reporter.start(context.device.label, context.settings.report_to == "tensorboard")
     context.progress.update("Starting")
-    sweep_partial(run.folder)
-    task = recipe.build(context)
-    Loop(task, context, recipe.criterion, reporter).train(lambda: guests(run.folder, task))
+    with team.leader_first():
+        if team.leads:
+            sweep_partial(run.folder)
+        task = recipe.build(context)
+    Loop(task, context, recipe.criterion, reporter, team).train(lambda: guests(run.folder, task))
+    if not team.leads:
+        return
     step = recipe.criterion.recommended(run.metrics.evaluations(), run.checkpoints())
     if step is None:
         raise StudioError(f"The checkpoints of {run.name} were deleted while it ran, so there is nothing to export.")
+    _conclude(task, context, step, reporter)
     for format in recipe.formats(context.settings):
         if format.automatic:
             _export(task, context, format.name, context.settings.export_precision, step)
+
+
+def _train_until_it_fits(
+    recipe: Recipe[Any, Any], run: Run, workspace: Workspace, reporter: Reporter, guests: Guests
+) -> None:
+    """The loop saves when memory runs out, so the next plan starts with the very step that failed."""
+    while True:
+        settings = recipe.settings.parse((record := run.record()).settings)
+        try:
+            if settings.processes == 1:
+                train_here(recipe, run, workspace, reporter, guests)
+            else:
+                reporter.start("", tensorboard=False)
+                reporter.progress.update(f"Starting {settings.processes} processes")
+                supervise(run, workspace, settings.processes, reporter.progress.should_stop)
+            return
+        except Exception as error:
+            if not (is_out_of_memory(error) and (smaller := memory.step_down(recipe, settings))):
+                raise
+        release_memory()
+        run.write_record(record.model_copy(update={"settings": smaller.model_dump(mode="json")}))
+        reporter.note(
+            f"Memory ran out, so the run went on with {memory.in_words(smaller) or 'fewer examples at a time'}.",
+            replacing="Memory ran out",
+        )
 
 
 def train(
@@ -77,7 +125,14 @@ def train(
     status, message, details = "finished", "", ""
     try:
         with RunStore(workspace).training_turn(run, reporter.progress):
-            _train_and_export(recipes(run.record().recipe), run, workspace, reporter, guests)
+            recipe = recipes(run.record().recipe)
+            if launched_processes() > 1:  # by the user's own `accelerate launch`, with this process as the leader
+                reporter.progress.should_stop = should_stop
+                with joined() as team:
+                    team.tell(str(run.folder))
+                    train_here(recipe, run, workspace, reporter, guests, team)
+            else:
+                _train_until_it_fits(recipe, run, workspace, reporter, guests)
     except Cancelled:
         status = "stopped"
     except Exception as error:
@@ -93,27 +148,42 @@ def train(
 def export(
     recipe: Recipe[Any, Any], run: Run, workspace: Workspace, format: str, precision: str, step: int, progress: Progress
 ) -> Export:
-    context = _context(recipe, run, workspace, progress)
+    context = open_context(recipe, run, workspace, progress)
+    merges = any(known.name == format and known.merges for known in recipe.formats(context.settings))
+    if merges and getattr(context.settings, "frozen_weights", "full") != "full":
+        # The LoRA is merged into the base as published, and that did not fit the card.
+        whole = context.settings.model_copy(update={"frozen_weights": "full"})
+        context = replace(context, settings=whole, device=choose_device("cpu"))
     return _export(recipe.build(context), context, format, precision, step)
 
 
 @contextmanager
 def applying(
-    recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progress: Progress, lent: Task | None
+    recipe: Recipe[Any, Any],
+    run: Run,
+    workspace: Workspace,
+    progress: Progress,
+    lent: Task | None,
+    shelf: dict[object, Any] | None = None,
 ) -> Iterator[Callable[[Sequence[str], Settings, int, Path], list[Path]]]:
     """Loads the model once for any number of uses. A task lent by a training gets its weights back."""
-    context = _context(recipe, run, workspace, progress)
-    task = lent or recipe.build(context)
-    live = {name: weight.detach().clone() for name, weight in trainable(task).items()} if lent else {}
+    context, key = open_context(recipe, run, workspace, progress), (run.folder, run.record().model_dump_json())
+    shelf = {} if shelf is None or lent else shelf
+    if key not in shelf:
+        shelf.clear()
+        shelf[key] = lent or recipe.build(context)
+    task = shelf[key]
+    live = {name: weight.detach().clone() for name, weight in learnt(task).items()} if lent else {}
 
     def apply(inputs: Sequence[str], options: Settings, step: int, folder: Path) -> list[Path]:
         progress.check()
         _load_result(task, run, step)
         with torch.no_grad(), context.device.autocast():
-            return task.apply(inputs, options, folder)
+            return list(task.apply(inputs, options, folder))
 
     try:
-        yield apply
+        with task.progress.following(progress) if hasattr(task, "progress") else nullcontext():
+            yield apply
     finally:
         if lent:
-            assign(trainable(task), live)
+            assign(learnt(task), live)

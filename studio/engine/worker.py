@@ -19,6 +19,7 @@ from studio.progress import Progress
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+SHELF_SECONDS = 300
 
 
 class Job(Generic[T]):
@@ -26,7 +27,9 @@ class Job(Generic[T]):
 
     def __init__(self, work: Callable[[Progress], T], phase: str = "Waiting") -> None:
         self.phase, self.done, self.total = phase, 0, 0
-        self.error = ""
+        self.error = self.text = ""
+        """`text` is what a model has written so far."""
+        self.shares_shelf = False
         self.cancelled = False
         self.finished = threading.Event()
         self._work = work
@@ -47,7 +50,7 @@ class Job(Generic[T]):
         if self.finished.is_set():  # it was served as a guest
             return
         try:
-            self._value = self._work(Progress(self._on_update, self.stopping))
+            self._value = self._work(Progress(self._on_update, self.stopping, lambda text: setattr(self, "text", text)))
         except Cancelled:
             self.cancelled = True
         except Exception as error:
@@ -76,6 +79,8 @@ class Worker:
         self._guests: list[tuple[Path, Job[object]]] = []
         self.lent: Any = None
         """While a guest job runs, the task of the training that it interrupts."""
+        self.shelf: dict[object, Any] = {}
+        """A model kept between tries. Any other job, or a quiet spell, clears it."""
         # A daemon with an exit hook: a script that forgets to close neither hangs nor dies mid-save.
         self._thread = threading.Thread(target=self._serve, name="diptych-worker", daemon=True)
         self._thread.start()
@@ -103,16 +108,29 @@ class Worker:
         for guest in [guest for guest in self._guests if guest[1].finished.is_set()]:
             self._guests.remove(guest)
 
+    def _release(self) -> None:
+        if devices := sys.modules.get("studio.engine.devices"):
+            devices.release_memory()
+
+    def _next(self) -> Job[object] | None:
+        try:
+            job = self._jobs.get(timeout=SHELF_SECONDS if self.shelf else None)[2]
+        except queue.Empty:
+            job = Job(lambda _: None)
+        if self.shelf and not (job and job.shares_shelf):
+            self.shelf.clear()
+            self._release()
+        return job
+
     def _serve(self) -> None:
-        while job := self._jobs.get()[2]:
+        while job := self._next():
             self._current = job
             if self._closing:
                 job.cancel()
             job.execute()
             self._current = job = None
             self._forget_served_guests()
-            if devices := sys.modules.get("studio.engine.devices"):
-                devices.release_memory()
+            self._release()
 
     def close(self) -> None:
         """Stops the current job, which saves first, and waits for it."""

@@ -1,6 +1,7 @@
 """The model families, and what is known of each without importing torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,23 @@ class Traits:
     reads_input_by: str
     """Its own route for pairs: "concat" or "reference"."""
     takes_controlnet: bool
+    layer_patterns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each choice of the `layers` setting, the modules that it means."""
+    lora_widths: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """For each of those, the published denoiser's LoRA parameters for each unit of rank."""
 
 
 GB = 10**9
+UNET_LAYERS = {
+    "attention": r".*\.attn\d\.(to_q|to_k|to_v|to_out\.0)",
+    "projections": r".*\.proj_(in|out)",
+    "feedforward": r".*\.ff\.net\.(0\.proj|2)",
+    "convolutions": r".*\.resnets\.\d+\.conv(1|2|_shortcut)",
+}
+KLEIN_LAYERS = {
+    "attention": r".*\.attn\.(to_[qkv]|add_[qkv]_proj|to_out(\.0)?|to_add_out|to_qkv_mlp_proj)",
+    "feedforward": r".*\.ff(_context)?\.linear_(in|out)",
+}
 
 # Searched in order, so a pipeline prefix comes before any shorter one that it starts with.
 FAMILIES = (
@@ -44,6 +59,8 @@ FAMILIES = (
         activation_bytes=(8 * GB, int(1.5 * GB)),
         reads_input_by="concat",
         takes_controlnet=True,
+        layer_patterns=UNET_LAYERS,
+        lora_widths={"attention": 1_451_520, "projections": 43_520, "feedforward": 1_164_800, "convolutions": 350_080},
     ),
     Traits(
         name="sd15",
@@ -59,6 +76,8 @@ FAMILIES = (
         activation_bytes=(6 * GB, int(1.5 * GB)),
         reads_input_by="concat",
         takes_controlnet=True,
+        layer_patterns=UNET_LAYERS,
+        lora_widths={"attention": 199_296, "projections": 49_920, "feedforward": 174_720, "convolutions": 524_160},
     ),
     Traits(
         name="klein",
@@ -74,5 +93,7 @@ FAMILIES = (
         activation_bytes=(22 * GB, 2 * GB),
         reads_input_by="reference",
         takes_controlnet=False,
+        layer_patterns=KLEIN_LAYERS,
+        lora_widths={"attention": 1_167_360, "feedforward": 337_920},
     ),
 )

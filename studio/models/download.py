@@ -1,6 +1,7 @@
 """Fetches from the Hugging Face Hub only the files that training needs, with progress and Stop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,18 @@ from studio.files import free_bytes, readable_size
 from studio.models.bases import INDEX, choose_weights, has_weights, part_names, read_config, weight_files
 from studio.progress import Progress
 
-_SMALL = (".json", ".txt", ".jinja", ".model")
+_SMALL = (".json", ".txt", ".jinja", ".model", ".tiktoken")
+_TOKENIZER = ("config", "tokenizer", "special_tokens", "added_tokens", "chat_template", "vocab", "merges")
+_WIDTHS = {"F32": 4, "BF16": 2, "F16": 2, "I64": 8}
+NO_SUCH_MODEL = "The hub has no model"
 
 Wants = Callable[[str], bool]
 """Whether a part's weights are needed, or only its configuration."""
+
+
+class _Quiet(tqdm):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(disable=True)
 
 
 def _parts(folder: Path, index: str) -> list[str]:
@@ -41,15 +50,14 @@ def cached(repository: str, index: str = INDEX, wants: Wants = has_weights) -> P
     return folder
 
 
-def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wants) -> list[str]:
+def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wants, code: bool = False) -> list[str]:
     small, weights = [], []
     for part in parts:
         prefix = f"{part}/" if part else ""
         names = [name.removeprefix(prefix) for name in sizes if name.rpartition("/")[0] == part]
         # A part's config comes last: `cached` takes it to mean that the files beside it are there.
-        small += [
-            prefix + name for name in sorted(names, key=lambda n: n.endswith("config.json")) if name.endswith(_SMALL)
-        ]
+        ordered = sorted(names, key=lambda name: name.endswith("config.json"))
+        small += [prefix + name for name in ordered if name.endswith(_SMALL) or (code and name.endswith(".py"))]
         if wants(part):
             if not (chosen := choose_weights(part, names)):
                 raise InputError(f"{repository} has no .safetensors weights in {prefix or 'its top folder'}.")
@@ -57,7 +65,7 @@ def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wan
     return small + weights
 
 
-def _download(repository: str, index: str, wants: Wants, progress: Progress) -> Path:
+def _download(repository: str, index: str, wants: Wants, progress: Progress, code: bool = False) -> Path:
     progress.update(f"Contacting the hub for {repository}")
     info = hub.HfApi().model_info(repository, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
@@ -67,16 +75,16 @@ def _download(repository: str, index: str, wants: Wants, progress: Progress) -> 
             "Download its .safetensors file and name that."
         )
     folder = Path(hub.hf_hub_download(repository, index)).parent
-    names = _needed(repository, _parts(folder, index), sizes, wants)
+    names = _needed(repository, _parts(folder, index), sizes, wants, code)
     missing = [name for name in names if not (folder / name).is_file() or (folder / name).stat().st_size < sizes[name]]
     total, done = sum(sizes[name] for name in missing), 0
     if total > (free := free_bytes(folder)):
         raise StudioError(f"{repository} needs {readable_size(total)} of disk and only {readable_size(free)} is free.")
     phase = f"Downloading {repository} ({readable_size(total)})"
 
-    class Reporting(tqdm):  # type: ignore[misc]
+    class Reporting(_Quiet):
         def __init__(self, **options: Any) -> None:
-            super().__init__(disable=True)
+            super().__init__()
             self.received = options.get("initial", 0)
 
         def update(self, n: float | None = 1) -> None:
@@ -98,7 +106,7 @@ def _explain(repository: str, error: Exception) -> str | None:
             "'hf auth login' or set HF_TOKEN, and resume."
         )
     if any(isinstance(cause, RepositoryNotFoundError) for cause in chain):
-        return f"The hub has no model {repository}. Check the spelling; for a private one, set HF_TOKEN."
+        return f"{NO_SUCH_MODEL} {repository}. Check the spelling; for a private one, set HF_TOKEN."
     if is_disk_full(error):
         return f"The disk filled up while {repository} was downloading. Free some space and resume."
     if "Consistency check failed" in str(error):
@@ -110,14 +118,12 @@ def _explain(repository: str, error: Exception) -> str | None:
     return None
 
 
-def fetch(repository: str, progress: Progress, index: str = INDEX, wants: Wants = has_weights) -> Path:
-    """`index` is model_index.json for a pipeline and config.json for a single model."""
-    if folder := cached(repository, index, wants):
-        return folder
+@contextmanager
+def _explained(repository: str) -> Iterator[None]:
     # Xet transfers run in native threads that Stop cannot reach.
     xet_was_off, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
     try:
-        return _download(repository, index, wants, progress)
+        yield
     except StudioError:
         raise
     except Exception as error:
@@ -127,3 +133,27 @@ def fetch(repository: str, progress: Progress, index: str = INDEX, wants: Wants 
         raise
     finally:
         constants.HF_HUB_DISABLE_XET = xet_was_off
+
+
+def fetch(
+    repository: str, progress: Progress, index: str = INDEX, wants: Wants = has_weights, code: bool = False
+) -> Path:
+    """`index` is model_index.json for a pipeline and config.json for a single model, which may bring its `code`."""
+    if folder := cached(repository, index, wants):
+        return folder
+    with _explained(repository):
+        return _download(repository, index, wants, progress, code)
+
+
+def peek(repository: str, scratch: Path) -> tuple[Path, int | None, int | None]:
+    """A single model's configuration and tokenizer, fetched into `scratch`; its weights' bytes; and their number."""
+    with _explained(repository):
+        info = hub.HfApi().model_info(repository, files_metadata=True, timeout=10)
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or [] if "/" not in file.rfilename}
+        if "config.json" not in sizes or not (weights := choose_weights("", list(sizes))):
+            raise StudioError(f"{NO_SUCH_MODEL} {repository} with a config.json and .safetensors weights.")
+        for name in (name for name in sizes if name.startswith(_TOKENIZER) and name.endswith(_SMALL)):
+            folder = Path(hub.hf_hub_download(repository, name, cache_dir=scratch, tqdm_class=_Quiet)).parent
+    counts = info.safetensors.parameters if info.safetensors else {}
+    size = sum(sizes[name] for name in weights) or sum(n * _WIDTHS.get(kind, 1) for kind, n in counts.items())
+    return folder, size or None, sum(counts.values()) or None

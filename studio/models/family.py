@@ -13,9 +13,11 @@ from PIL import Image
 
 from studio.models.exports.comfy import Graph
 from studio.models.lora import Update
+from studio.models.packed import pack
 from studio.models.parts import Parts
 
 Tensors = dict[str, torch.Tensor]
+TILE = 512
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,15 @@ class Family(ABC):
         self.traits = parts.traits
         self.text_parts = [name for name in parts.names if name.startswith(("text_encoder", "tokenizer"))]
         self.concatenates = route.reads_input and not route.controlnet and self.traits.reads_input_by == "concat"
+        self.frozen_weights, self.tiled_vae = "full", False
         self._denoiser: Any = None
         self._vae: Any = None
 
     @property
     def denoiser(self) -> Any:
         if self._denoiser is None:
-            self._denoiser = self.load_denoiser(self.dtype).to(self.device)
+            pack(loaded := self.load_denoiser(self.dtype), self.frozen_weights, self.device)
+            self._denoiser = loaded.to(self.device)
         return self._denoiser
 
     def load_denoiser(self, dtype: torch.dtype) -> Any:
@@ -124,6 +128,10 @@ class Family(ABC):
         """On the device only while it is needed, and always in fp32: SDXL's overflows in fp16."""
         if self._vae is None:
             self._vae = self.parts.load("vae")
+            if self.tiled_vae:
+                self._vae.enable_tiling()
+                shrink = self._vae.tile_sample_min_size // self._vae.tile_latent_min_size
+                self._vae.tile_sample_min_size, self._vae.tile_latent_min_size = TILE, TILE // shrink
             self._vae.encode, self._vae.decode = _in_fp32(self._vae.encode), _in_fp32(self._vae.decode)
         try:
             yield self._vae.to(self.device)

@@ -10,9 +10,9 @@ from peft import LoraConfig
 from peft.tuners.lora import LoraLayer
 
 from studio.errors import InputError
-from studio.models import concat
+from studio.models import concat, lean
 
-ADAPTER = "default"
+ADAPTER = lean.ADAPTER
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def attach(denoiser: Any, modules: Collection[str], rank: int, alpha: float, dro
         layer = denoiser.get_submodule(concat.LAYER)
         layer.lora_dropout[ADAPTER] = torch.nn.Identity()
         layer.lora_A[ADAPTER].weight.requires_grad_(False).copy_(concat.selector())
+    lean.make_lean(denoiser)
 
 
 def lora_layers(denoiser: torch.nn.Module) -> dict[str, Any]:

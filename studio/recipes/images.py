@@ -1,6 +1,6 @@
 """The classic style or subject LoRA, from captioned pictures."""
 
-from studio.engine.contract import Context, Task
+from studio.engine.contract import Context, Task, Welcome
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
 from studio.settings import setting
@@ -23,6 +23,12 @@ class Images(DiffusionRecipe[ImagesSettings]):
     settings = ImagesSettings
     apply_options = TryOptions
     paired = False
+    welcome = Welcome(
+        "Teach a model a style or a subject",
+        "Drop pictures, a folder or a ZIP",
+        "Captions go in .txt files of the same name, or in a table.",
+        "My pictures",
+    )
 
     def build(self, context: Context[ImagesSettings]) -> Task:
         from studio.recipes.diffusion.images_task import ImagesTask

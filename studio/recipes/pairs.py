@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from studio.engine.contract import Context, Task
+from studio.engine.contract import Context, Task, Welcome
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
 from studio.settings import setting
@@ -43,6 +43,12 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     settings = PairsSettings
     apply_options = TryOptions
     paired = takes_pictures = True
+    welcome = Welcome(
+        "Teach a model to turn this into that",
+        "Drop pictures, a folder or a ZIP",
+        "Name them alike, such as 12_input.png and 12_target.jpg, or keep them in two folders.",
+        "My pictures",
+    )
     routes = (
         (
             "Extra channels (SDXL, SD1.5)",

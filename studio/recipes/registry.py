@@ -4,11 +4,12 @@ from typing import Any
 
 from studio.engine.contract import Recipe
 from studio.errors import InputError
+from studio.recipes.chat.recipe import Chat
 from studio.recipes.images import Images
 from studio.recipes.pairs import Pairs
 from studio.settings import nearest
 
-RECIPES: dict[str, Recipe[Any, Any]] = {recipe.name: recipe for recipe in (Pairs(), Images())}
+RECIPES: dict[str, Recipe[Any, Any]] = {recipe.name: recipe for recipe in (Pairs(), Images(), Chat())}
 
 
 def get_recipe(name: str) -> Recipe[Any, Any]:

@@ -14,6 +14,12 @@ class Criterion:
     metric: str = "val_loss"
     lower_is_better: bool = True
     label: str = "The held-out loss"
+    margin: float = MARGIN
+    twin: str = "wrong_input"
+    """The ending of the same figure's name for inputs that do not belong to their examples."""
+    twin_advice: str = (
+        "It does as well with another pair's input. Check on the Data tab that the pairs match, or train for longer."
+    )
 
     def cost(self, value: float) -> float:
         return value if self.lower_is_better else -value
@@ -29,7 +35,7 @@ class Criterion:
     def recommended(self, scores: Scores, kept: Collection[int]) -> int | None:
         """The newest checkpoint, unless the held-out score has since got worse than an earlier one's."""
         costs, best = self.costs(scores), self.best(scores, kept)
-        if best is not None and costs[max(costs)] - costs[best] > MARGIN * abs(costs[best]):
+        if best is not None and costs[max(costs)] - costs[best] > self.margin * abs(costs[best]):
             return best
         return max(kept, default=None)
 

@@ -1,8 +1,9 @@
-"""The loss plot's data, thinned so that a long run costs no more to draw than a short one."""
+"""The plots' data, thinned so that a long run costs no more to draw than a short one."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from statistics import fmean
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from studio.runs.metrics import Row
 POINTS = 1000
 
 Line = dict[str, list[Any]]
+
+
+class Plot(TypedDict):
+    title: str
+    axes: list[str]
+    series: list[dict[str, Any]]
+    """Each has a `name`, `x` and `y`; and may have Plotly's `mode`."""
+    about: NotRequired[str]
 
 
 def _line(steps: np.ndarray, values: np.ndarray) -> Line:
@@ -48,3 +57,17 @@ def loss_lines(training: Sequence[Row], scores: Mapping[int, Mapping[str, float]
         "smoothed": _line(steps[even], smoothed[even]),
         "validation": _line(np.array(list(held_out), int), np.array(list(held_out.values()))),
     }
+
+
+def series(name: str, points: Mapping[Any, float | None]) -> dict[str, Any]:
+    kept = list(points.items())[:: max(1, 2 * len(points) // POINTS)]
+    return {"name": name, **_line(np.array([x for x, _ in kept]), np.array([y for _, y in kept], float))}
+
+
+def epoch_means(training: Sequence[Row], figure: str, steps_per_epoch: int) -> dict[int, float]:
+    """Over each epoch's steps so far, leaving out those that were skipped."""
+    epochs: dict[int, list[float]] = {}
+    for row in training:
+        if row.get(figure) is not None:
+            epochs.setdefault(-(-row["step"] // steps_per_epoch), []).append(row[figure])
+    return {epoch: fmean(values) for epoch, values in epochs.items()}

@@ -30,6 +30,8 @@ class RunRecord(BaseModel):
     created: float
     examples: int
     settings: dict[str, Any]
+    source: str = ""
+    """A digest of where the data came from."""
 
 
 class RunState(BaseModel):

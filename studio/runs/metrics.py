@@ -1,7 +1,8 @@
 """A run's append-only record: one JSON object a line.
 
-`{"kind": "train" | "eval", "step": n, ...}` holds figures. `{"kind": "rewind", "step": n}` says that
-the run went back to a checkpoint, which voids the earlier lines about later steps.
+`{"kind": "train" | "eval", "step": n, ...}` holds figures, and "time" the seconds of training and of validation
+since the last such line. `{"kind": "rewind", "step": n}` says that the run went back to a checkpoint, which voids
+the earlier lines about later steps.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Preview pictures in the run folder. "Before" is simply the preview at step 0."""
+"""Previews in the run folder. "Before" is simply the preview at step 0."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,10 @@ class Shown:
     scores: Mapping[str, float] = field(default_factory=dict)
 
 
-def write_previews(run: Run, folder: Path, shown: Sequence[Shown], held_out: bool, sampling: Mapping[str, Any]) -> None:
+def write_previews(
+    run: Run, folder: Path, shown: Sequence[Shown], held_out: bool, sampling: Mapping[str, Any], **extras: Any
+) -> None:
+    """Extras that Monitor shows: `labels` for the roles, a `note`, `plots`, a `table` and a `gallery`."""
     examples = []
     for index, one in enumerate(shown):
         one.output.save(folder / f"{index}_after.png")
@@ -33,7 +36,21 @@ def write_previews(run: Run, folder: Path, shown: Sequence[Shown], held_out: boo
             if image and not (path := run.previews / "examples" / f"{index}_{role}.png").exists():
                 with staged(path, durable=False) as stage:
                     image.save(stage)
-    write_json(folder / RECORD, {"held_out": held_out, "sampling": sampling, "examples": examples}, durable=False)
+    record = {"held_out": held_out, "sampling": sampling, "examples": examples, **extras}
+    write_json(folder / RECORD, record, durable=False)
+
+
+def write_texts(folder: Path, written: Sequence[tuple[str, str, str, str]], held_out: bool) -> None:
+    """For each example: its id, the prompt, what the model wrote, and what the data has."""
+    examples = [dict(zip(("id", "caption", "text", "reference"), one, strict=True), scores={}) for one in written]
+    write_json(folder / RECORD, {"held_out": held_out, "sampling": {}, "examples": examples}, durable=False)
+
+
+def preview_texts(run: Run, step: int, index: int) -> dict[str, str]:
+    """Those of before, after and target that exist, for a model that writes."""
+    first, now = ([*previewed_examples(run, at), *[{}] * (index + 1)][index] for at in (0, step))
+    texts = {"before": first.get("text"), "after": now.get("text") if step else None, "target": now.get("reference")}
+    return {role: text for role, text in texts.items() if text is not None}
 
 
 def read_previews(run: Run, step: int) -> dict[str, Any] | None:

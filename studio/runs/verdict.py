@@ -33,7 +33,7 @@ def _gain(before: float, after: float) -> float:
 
 def _ignores_input(row: Mapping[str, float], criterion: Criterion) -> bool:
     """Only if every figure that has a wrong-input twin says so."""
-    if (wrong := row.get(f"{criterion.metric}_wrong_input")) is None:
+    if (wrong := row.get(f"{criterion.metric}_{criterion.twin}")) is None:
         return False
     pictures_differ = "psnr_wrong_input" in row and row["psnr"] - row["psnr_wrong_input"] > LEAST_DECIBELS
     return not pictures_differ and _gain(criterion.cost(wrong), criterion.cost(row[criterion.metric])) < LEAST_GAIN
@@ -41,9 +41,8 @@ def _ignores_input(row: Mapping[str, float], criterion: Criterion) -> bool:
 
 def _change(before: Mapping[str, float], after: Mapping[str, float], criterion: Criterion) -> str:
     old, new = before[criterion.metric], after[criterion.metric]
-    text = (
-        f"{criterion.label} {'fell' if new < old else 'rose'} {abs(_gain(old, new)):.1%}, from {old:.3g} to {new:.3g}"
-    )
+    by = f" {abs(_gain(old, new)):.1%}," * criterion.lower_is_better  # a score may start from nothing
+    text = f"{criterion.label} {'fell' if new < old else 'rose'}{by} from {round(old, 4):.3g} to {new:.3g}"
     if "psnr" in before and "psnr" in after:
         text += f", and likeness to the targets went from {before['psnr']:.1f} to {after['psnr']:.1f} dB"
     return text + "."
@@ -68,8 +67,7 @@ def judge(scores: Scores, criterion: Criterion, training: Sequence[Row] = ()) ->
     at = best if worsened > MARGIN else last
     change = _change(scores[0], scores[at], criterion)
     if _ignores_input(scores[at], criterion):
-        advice = "Check on the Data tab that the pairs match, or train for longer."
-        return Verdict("ignoring-input", "Ignoring its input", f"It does as well with another pair's input. {advice}")
+        return Verdict("ignoring-input", "Ignoring its input", criterion.twin_advice)
     if (gained := _gain(criterion.cost(scores[0][criterion.metric]), costs[at])) < LEAST_GAIN:
         return Verdict("no-better", "No better than before", f"{change} Try another learning rate, or more steps.")
     if worsened > MARGIN and _training_worsened(training, best, last):

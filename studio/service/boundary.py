@@ -31,6 +31,10 @@ class Boundary:
                 "given with --models. Upload it, or launch again with its folder in --models."
             )
 
+    def check_code(self, settings: object) -> None:
+        if self.folders is not None and getattr(settings, "trust_remote_code", False):
+            raise InputError("The setting 'trust_remote_code' cannot be on while the studio is shared.")
+
     def check_settings(self, paths: Mapping[str, str]) -> None:
         for key, value in paths.items():
             if (key, value) != ("base", STARTER) and not (is_hub_name(value) and not Path(value).exists()):

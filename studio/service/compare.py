@@ -1,7 +1,7 @@
 """Sets runs side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from studio.runs.previews import drawn_by, preview_files, previewed_examples
 from studio.service import results
 
 # With another of these, the same examples give losses on another scale.
-_SCALE_SETTINGS = ("base", "resolution", "controlnet", "masks")
+_SCALE_SETTINGS = ("base", "resolution", "controlnet", "masks", "tokenizer", "vocabulary", "image_encoder")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class SharedExample:
     """The input and the target, where there are any."""
     results: list[Path]
     """One for each run, from its recommended checkpoint."""
+    texts: list[str] = field(default_factory=list)
+    """The same, for models that write."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,13 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def _shared_examples(runs: Sequence[Run], steps: Sequence[int]) -> list[SharedExample]:
-    places = []
+    places, written = [], []
     for run, step in zip(runs, steps, strict=True):
         examples = previewed_examples(run, drawn := drawn_by(run, step))
         places.append({(e["id"], e["caption"]): preview_files(run, drawn, i) for i, e in enumerate(examples)})
-    return [
+        written.append({(e["id"], e["caption"]): e["text"] for e in examples if "text" in e})
+    shared = [key for key in written[0] if all(key in texts for texts in written)]
+    return [SharedExample(*key, {}, [], [texts[key] for texts in written]) for key in shared] + [
         SharedExample(*key, {r: files[r] for r in ("input", "target") if r in files}, [p[key]["after"] for p in places])
         for key, files in places[0].items()
         if all("after" in place.get(key, {}) for place in places)
@@ -75,7 +79,7 @@ def compare(runs: Sequence[Run]) -> Comparison:
     if "held-out set" in differences:
         warnings.append("These runs hold out different examples, so their figures cannot be compared with each other.")
     if scales := [key for key in ("recipe", *_SCALE_SETTINGS) if key in differences]:
-        warnings.append(f"They differ in {' and '.join(scales)}, which changes the loss's scale. Go by the pictures.")
+        warnings.append(f"They differ in {' and '.join(scales)}, which changes the loss's scale. Go by the examples.")
     criterion = get_recipe(runs[0].record().recipe).criterion
     costs = {
         s["run"]: criterion.cost(s["metrics"][criterion.metric]) for s in summaries if criterion.metric in s["metrics"]

@@ -1,5 +1,6 @@
 """Importing, inspecting and editing datasets."""
 
+import os
 import tempfile
 import threading
 from collections import OrderedDict
@@ -17,7 +18,7 @@ from studio.data.report import Edit, Report
 from studio.data.source import Source, scan_folder
 from studio.engine.contract import Recipe
 from studio.errors import InputError
-from studio.files import staged
+from studio.files import digest_of, staged
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
@@ -54,6 +55,15 @@ class Datasets:
         if isinstance(data, str) and (self.boundary.folders is not None or not Path(data).expanduser().exists()):
             return next((dataset for dataset in self.library.all() if dataset.name == data), None)
         return data if isinstance(data, Dataset) else None
+
+    def identify(self, data: Data) -> tuple[str, str]:
+        """Without reading it: the dataset's name, and a digest of where it is."""
+        if dataset := self._kept(data):
+            return dataset.name, digest_of("kept", dataset.name)[:16]
+        if data is None:
+            return "sample", "sample"
+        path = Path(os.path.abspath(os.path.expanduser(str(data))))
+        return path.name if os.path.isdir(path) else path.stem, digest_of(path)[:16]
 
     def _inspect(
         self, source: Source, recipe: Recipe[Any, Any], settings: RunSettings, progress: Progress, read_only: bool
@@ -102,10 +112,10 @@ class Datasets:
                     ),
                 )
         elif not str(data).strip():
-            raise InputError("The dataset's path is empty.")
+            raise InputError("No dataset is given: its path is empty.")
         else:
             self.boundary.check(str(data))
-            with open_path(Path(str(data)), progress, skip=self.workspace.root) as source:
+            with open_path(Path(str(data)), progress, self.workspace.root, recipe.reads_one_file) as source:
                 yield source.name, self._inspect(source, recipe, settings, progress, read_only)
 
     def create(

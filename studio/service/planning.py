@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from studio.data.report import Report
+from studio.engine import memory
 from studio.engine.contract import Recipe, Review
 from studio.errors import InputError
 from studio.files import free_bytes, readable_size
-from studio.home import Workspace
+from studio.home import Workspace, launched_processes
 from studio.presets import Preset, find_preset, preset_files
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
@@ -19,7 +20,11 @@ from studio.service.boundary import Boundary
 from studio.service.datasets import Data, Datasets
 from studio.settings import RunSettings
 
+if TYPE_CHECKING:
+    from studio.engine.devices import DeviceInfo
+
 _LEAST_FREE_BYTES = 200 * 10**6
+_PACE_SETTINGS = ("base", "resolution", "batch_size", "grad_accum", "gradient_checkpointing", "width", "layers")
 
 
 @dataclass
@@ -36,6 +41,13 @@ class Plan(Review):
     seconds: float | None = None
     """From the pace of the last run like this one, if there was one."""
     output_dir: Path | None = None
+    disk_bytes: int = 0
+    source: str = ""
+    """Tells datasets of one name apart, without giving away their paths."""
+
+    @property
+    def savings(self) -> str:
+        return memory.in_words(self.settings) if self.settings else ""
 
     @property
     def status(self) -> str:
@@ -59,6 +71,10 @@ class Plan(Review):
             "steps": self.steps,
             "device": self.device,
             "memory_bytes": self.memory_bytes,
+            "memory_savings": self.savings,
+            "trainable_parameters": self.trainable_parameters,
+            "download_bytes": self.download_bytes,
+            "disk_bytes": self.disk_bytes,
             "seconds": self.seconds,
             "output_dir": self.output_dir and str(self.output_dir),
             "hardware_notes": self.hardware_notes,
@@ -68,42 +84,71 @@ class Plan(Review):
 
 def _seconds(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> float | None:
     wanted = recipe.anchored(settings).model_dump(mode="json")
-    telling = [
-        key for key in ("base", "resolution", "batch_size", "grad_accum", "gradient_checkpointing") if key in wanted
-    ]
+    telling = [key for key in _PACE_SETTINGS if key in wanted]
     for run in store.all()[:20]:
         state = run.stored_state()
         if state.step >= 20 and state.device == plan.device and run.readable():
             theirs = run.record().settings
-            if all(theirs.get(key) == wanted[key] for key in telling):
+            if run.record().recipe == recipe.name and all(theirs.get(key) == wanted[key] for key in telling):
                 return state.seconds / state.step * plan.steps
     return None
 
 
-def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> None:
+def _device(plan: Plan, settings: RunSettings, store: RunStore) -> "DeviceInfo | None":
     from studio.engine import devices  # imports torch
 
-    device = None
     try:
         chosen = devices.choose_device(settings.device, settings.precision)
-        device, plan.device = devices.describe(chosen.kind), chosen.label
-        plan.hardware_notes += [device.warning] if device.warning else []
     except InputError as error:
         plan.errors += error.problems
+        return None
+    device, plan.device = devices.describe(chosen.kind), chosen.label
+    plan.hardware_notes += [device.warning] if device.warning else []
+    if device.kind != "cpu" and settings.processes > max(device.count, launched_processes()):
+        plan.errors.append(f"The setting 'processes' is {settings.processes}, but there are only {device.count} GPUs.")
+    # This run will have the memory that the one now training holds. CPU processes share theirs.
+    free = max(device.free_bytes, int(0.9 * device.total_bytes)) if store.training() else device.free_bytes
+    return replace(device, free_bytes=free // (settings.processes if device.kind == "cpu" else 1))
+
+
+def _review_disk(plan: Plan, settings: RunSettings, workspace: Workspace) -> None:
+    # Beside those kept there are the best checkpoint and the one being written.
+    checkpoints = memory.trainable_bytes(settings, plan.trainable_parameters or 0) * (settings.keep_checkpoints + 2)
+    plan.disk_bytes = _LEAST_FREE_BYTES + checkpoints
+    if (free := free_bytes(workspace.root)) < plan.disk_bytes:
+        plan.errors.append(
+            f"Only {readable_size(free)} is free on the workspace's disk, and the run needs about "
+            f"{readable_size(plan.disk_bytes)}. Free some space, or set DIPTYCH_HOME."
+        )
+    if plan.download_bytes:
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        if (free := free_bytes(Path(HF_HUB_CACHE))) < plan.download_bytes:
+            plan.errors.append(
+                f"The download needs {readable_size(plan.download_bytes)}, and only {readable_size(free)} is free "
+                "on the disk of Hugging Face's cache. Free some space, or set HF_HOME."
+            )
+
+
+def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> None:
+    """Leaves in the plan the settings with the savings that it takes to fit the memory."""
+    device = _device(plan, settings, store)
+    plan.settings = settings = memory.fitted(recipe, plan.report, settings, device) if device else settings
     review = recipe.review(plan.report, settings, device)
     plan.errors += review.errors
     plan.warnings += review.warnings
     plan.hardware_notes += review.hardware_notes
-    plan.memory_bytes = review.memory_bytes
+    plan.memory_bytes, plan.download_bytes = review.memory_bytes, review.download_bytes
+    plan.trainable_parameters = review.trainable_parameters
+    if device and device.kind == "cpu" and not any("CPU" in note for note in plan.hardware_notes):
+        plan.hardware_notes.append("This trains on the CPU, which is slow and suits only small models.")
+    plan.hardware_notes.append("Weights and checkpoints are large: keep them out of git.")
     if plan.report:
         plan.examples, plan.held_out = recipe.split_sizes(plan.report, settings)
     plan.steps = settings.total_steps(plan.examples)
     plan.seconds = _seconds(plan, recipe, settings, store)
     plan.output_dir = store.next_folder(plan.dataset or "run")
-    if (free := free_bytes(store.workspace.root)) < _LEAST_FREE_BYTES:
-        plan.errors.append(
-            f"Only {readable_size(free)} is free on the workspace's disk. Free some space, or set DIPTYCH_HOME."
-        )
+    _review_disk(plan, settings, store.workspace)
 
 
 def permitted_preset(preset: str | Path, workspace: Workspace, boundary: Boundary) -> Preset:
@@ -123,7 +168,7 @@ def planned(
     read_only: bool,
 ) -> Iterator[Plan]:
     """Collects every problem instead of stopping at the first. The data stays readable inside the block."""
-    plan = Plan(preset=Path(preset).stem)
+    plan = Plan(preset=Path(preset).stem, source=datasets.identify(data)[1])
     with ExitStack() as stack:
         try:
             found = permitted_preset(preset, store.workspace, datasets.boundary)
@@ -131,6 +176,7 @@ def planned(
             model = plan.recipe.settings
             settings, plan.errors = model.parse_leniently(model.merge(found.values, overrides))
             datasets.boundary.check_settings(settings.paths())
+            datasets.boundary.check_code(settings)
             plan.settings = settings
             plan.dataset, plan.report = stack.enter_context(
                 datasets.open(data, plan.recipe, plan.settings, progress, read_only)

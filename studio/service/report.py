@@ -1,7 +1,6 @@
 """A run as files to hand on: one self-contained page, and its figures as CSV. Neither holds a local path."""
 
 import base64
-import csv
 import io
 import math
 from pathlib import Path
@@ -9,12 +8,12 @@ from typing import Any
 
 from PIL import Image
 
-from studio.files import staged
+from studio.files import staged, write_csv
 from studio.pages import environment
 from studio.recipes.registry import get_recipe
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run
-from studio.runs.previews import drawn_by, preview_files, previewed_examples, read_previews
+from studio.runs.previews import drawn_by, preview_files, preview_texts, previewed_examples, read_previews
 from studio.service import results
 
 WIDTH, HEIGHT = 860, 260
@@ -49,7 +48,9 @@ def write_report(run: Run, path: Path) -> None:
     record, summary = run.record(), results.summary(run)
     previews = read_previews(run, step := drawn_by(run, summary["checkpoint"] or 0)) or {"examples": []}
     examples = [
-        example | {"pictures": {role: _embedded(file) for role, file in preview_files(run, step, index).items()}}
+        example
+        | {"pictures": {role: _embedded(file) for role, file in preview_files(run, step, index).items()}}
+        | {"texts": preview_texts(run, step, index)}
         for index, example in enumerate(previews["examples"])
     ]
     page = (
@@ -68,11 +69,6 @@ def write_report(run: Run, path: Path) -> None:
         stage.write_text(page, "utf-8", errors="replace")
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; after an apostrophe it stays text."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
 def write_metrics_csv(run: Run, path: Path) -> None:
     """A row for each step, each held-out score, and each previewed example."""
     rows = run.metrics.rows("train") + run.metrics.rows("eval")
@@ -81,13 +77,5 @@ def write_metrics_csv(run: Run, path: Path) -> None:
             names = {"example": example["id"], "caption": example["caption"]}
             rows.append({"kind": "example", "step": step, **example["scores"], **names})
     columns = list(dict.fromkeys(["kind", "step", *(key for row in rows for key in row)]))
-    # With a byte-order mark, or Excel misreads accents. Text is quoted, so no other separator can split it.
-    with (
-        staged(path, durable=False) as stage,
-        stage.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
-    ):
-        writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writeheader()
-        writer.writerows(
-            {key: _cell(value) for key, value in row.items()} for row in sorted(rows, key=lambda r: r["step"])
-        )
+    rows.sort(key=lambda row: row["step"])
+    write_csv(path, columns, ([row.get(column, "") for column in columns] for row in rows))

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from studio.engine.contract import Recipe
 from studio.errors import InputError
 from studio.files import check_is_folder, staged, unused_path
 from studio.recipes.registry import get_recipe
@@ -13,12 +14,16 @@ from studio.runs.folder import Run
 from studio.runs.verdict import Verdict, judge
 
 
+def recipe_of(run: Run) -> Recipe[Any, Any]:
+    return get_recipe(run.record().recipe)
+
+
 def recommended_step(run: Run) -> int | None:
-    return get_recipe(run.record().recipe).criterion.recommended(run.metrics.evaluations(), run.checkpoints())
+    return recipe_of(run).criterion.recommended(run.metrics.evaluations(), run.checkpoints())
 
 
 def verdict(run: Run) -> Verdict:
-    return judge(run.metrics.evaluations(), get_recipe(run.record().recipe).criterion, run.metrics.rows("train"))
+    return judge(run.metrics.evaluations(), recipe_of(run).criterion, run.metrics.rows("train"))
 
 
 def choose_step(run: Run, step: int | None) -> int:

@@ -37,6 +37,7 @@ def create_run(plan: Plan, name: str, store: RunStore, progress: Progress) -> Ru
             dataset=plan.dataset,
             created=time.time(),
             examples=plan.examples,
+            source=plan.source,
             settings=settings.model_dump(mode="json"),
         )
         run.write_record(record)
@@ -58,10 +59,11 @@ def settings_for_clone(original: Run, overrides: Mapping[str, Any], store: RunSt
             *(f"A clone keeps the run's data, which '{key}' is part of. Start a new run." for key in fixed)
         )
     boundary.check_settings({key: value for key, value in settings.paths().items() if key in changed})
+    boundary.check_code(settings)
     review_run(plan := Plan(), recipe, settings, store)
     if plan.errors:
         raise InputError(*plan.errors)
-    return recipe.anchored(settings)  # type: ignore[no-any-return]
+    return recipe.anchored(plan.settings)  # type: ignore[no-any-return]
 
 
 def clone_run(original: Run, settings: RunSettings, name: str, store: RunStore) -> Run:

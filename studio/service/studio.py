@@ -24,18 +24,20 @@ from studio.service.boundary import Boundary
 from studio.service.compare import Comparison, compare
 from studio.service.datasets import Data, Datasets
 from studio.service.doctor import examine
+from studio.service.measuring import measure_plan
 from studio.service.planning import Plan, permitted_preset, planned
 from studio.service.queue import Queue
 from studio.settings import RunSettings, nearest
 
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
+    from studio.engine.measure import Measurement
 
 T = TypeVar("T")
 Overrides = Mapping[str, Any] | None
 
 # The rest decide the data, the noise or the shape of what a checkpoint holds.
-_CHANGEABLE = RunSettings.model_fields.keys() - {"seed", "ema"}
+_CHANGEABLE = (RunSettings.model_fields.keys() | {"frozen_weights", "tiled_vae"}) - {"seed", "ema", "optimizer"}
 
 
 class Studio:
@@ -113,6 +115,25 @@ class Studio:
             preset, data, overrides or {}, self.datasets, self.store, progress or Progress(), read_only=True
         ) as plan:
             return plan
+
+    def measure(self, preset: str | Path, data: Data = None, overrides: Overrides = None) -> "Job[Measurement]":
+        """Loads the model and takes a few real steps. No run is made."""
+
+        def work(progress: Progress) -> "Measurement":
+            with planned(preset, data, overrides or {}, self.datasets, self.store, progress, read_only=False) as plan:
+                return measure_plan(plan, self.workspace, progress)
+
+        return self.worker.submit(Job(work, "Waiting for the device"))
+
+    def latest(self, preset: str | Path, data: Data = None) -> Run:
+        """The newest run of this preset on this dataset."""
+        found, (name, source) = permitted_preset(preset, self.workspace, self.boundary), self.datasets.identify(data)
+        records = [(run.record(), run) for run in self.store.all() if run.readable()]
+        for record, run in sorted(records, key=lambda pair: -pair[0].created):
+            same_data = record.source == source if record.source else record.dataset == name
+            if same_data and (record.preset, record.recipe) == (found.name, found.recipe):
+                return run
+        raise InputError(f"There is no run of {found.name} on {name} to resume. Start one without --resume.")
 
     def start(
         self,
@@ -249,20 +270,25 @@ class Studio:
         self, run: Run, inputs: Sequence[str | Path], out: Path, use: Callable[[trying.Apply, list[str]], T]
     ) -> Job[T]:
         recipe, worker = get_recipe(run.record().recipe), self.worker
-        for path in (out, *(inputs if recipe.takes_pictures else ())):
+        reads_files = recipe.takes_pictures or recipe.use != "draw"
+        for path in (out, *(one for one in inputs if recipe.takes_pictures or (reads_files and isinstance(one, Path)))):
             self.boundary.check(path)
         check_is_folder(out.parent if out.suffix.lower() == ".zip" else out)
 
         def work(progress: Progress) -> T:
             from studio.engine import session
 
-            reading = (
-                trying.pictures_in(inputs, progress) if recipe.takes_pictures else nullcontext([*map(str, inputs)])
-            )
-            with reading as given, session.applying(recipe, run, self.workspace, progress, worker.lent) as apply:
+            texts = [] if recipe.takes_pictures else trying.texts_in(inputs) if reads_files else [*map(str, inputs)]
+            shelf = worker.shelf if job.shares_shelf else None
+            with (
+                trying.pictures_in(inputs, progress) if recipe.takes_pictures else nullcontext(texts) as given,
+                session.applying(recipe, run, self.workspace, progress, worker.lent, shelf) as apply,
+            ):
                 return use(apply, given)
 
-        return worker.submit(Job(work, "Waiting for the device"), guest_of=run.folder)
+        job = Job(work, "Waiting for the device")
+        job.shares_shelf = recipe.use != "draw"
+        return worker.submit(job, guest_of=run.folder)
 
     def apply(
         self,
@@ -275,6 +301,7 @@ class Studio:
     ) -> Job[list[Path]]:
         """Inputs are pictures, folders or ZIPs or, for a recipe without an input picture, prompts.
 
+        Where a recipe reads texts, a `Path` is a file of one and a `str` is the text itself.
         The results go into the folder `out`, or into one ZIP if that is what `out` names.
         """
         run, path = self.run(run), Path(out).expanduser().absolute()
@@ -294,6 +321,8 @@ class Studio:
         """One input at every kept checkpoint and several strengths. With no input, a held-out example."""
         run, folder, options = self.run(run), Path(out).expanduser().absolute(), dict(options or {})
         results.choose_step(run, None)
+        if get_recipe(run.record().recipe).use != "draw":
+            raise InputError(f"A grid is for runs that draw pictures, and {run.name} does not. Use apply.")
         if input is None:
             picture, caption = trying.held_out_example(run, example)
             input, options["prompt"] = picture or "", options.get("prompt") or caption

@@ -15,6 +15,7 @@ from studio.runs.folder import Run
 from studio.runs.previews import preview_files, previewed_examples
 from studio.runs.sheet import labelled_sheet
 from studio.settings import Settings
+from studio.text import read_text
 
 Apply = Callable[[Sequence[str], Settings, int, Path], list[Path]]
 """Takes inputs, options, a checkpoint's step and a folder; gives the files written."""
@@ -41,6 +42,13 @@ def pictures_in(paths: Sequence[str | Path], progress: Progress) -> Iterator[lis
                 link_or_copy(file, file := unused_path(named, safe_name(given.stem), given.suffix))
             inputs.append(str(file))
         yield inputs
+
+
+def texts_in(inputs: Sequence[str | Path]) -> list[str]:
+    try:
+        return [read_text(one) if isinstance(one, Path) else one.encode(errors="replace").decode() for one in inputs]
+    except OSError as error:
+        raise InputError(f"The input {error.filename} cannot be read: {error.strerror}.") from error
 
 
 def apply_into(apply: Apply, inputs: Sequence[str], options: Settings, step: int, out: Path) -> list[Path]:

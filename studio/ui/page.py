@@ -74,6 +74,8 @@ class ViewState(BaseModel):
     checkpoint: int | None = None
     options: dict[str, str] = {}
     tried: str = ""
+    measured: dict[str, tuple[int, float]] = {}
+    """The memory and the seconds, under a digest of the draft that was measured."""
     jobs: dict[str, str] = {}
 
     @classmethod
@@ -137,6 +139,10 @@ class Page:
             for old in [key for key, (kept, _) in self.site.jobs.items() if kept.finished.is_set()][:-_JOBS_KEPT]:
                 del self.site.jobs[old]
         job.finished.wait(0.5)
+
+    def new_folder(self) -> Path:
+        (folder := self.site.scratch / uuid.uuid4().hex).mkdir(parents=True)
+        return folder
 
     def job(self, slot: str) -> Job[Any] | None:
         return self.site.jobs.get(self.state.jobs.get(slot, ""), (None,))[0]

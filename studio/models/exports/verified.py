@@ -8,6 +8,7 @@ import torch
 from studio.errors import StudioError
 from studio.models import lora
 from studio.models.exports import adapters, whole
+from studio.models.exports.checks import check_prediction, verifying
 from studio.models.family import Family
 
 Predict = Callable[[], torch.Tensor]
@@ -40,16 +41,6 @@ def _check_layers(trained: Mapping[str, lora.Update], loaded: Mapping[str, lora.
             raise StudioError(f"{name} loads at another strength")
 
 
-def _check_prediction(trained: torch.Tensor, bare: torch.Tensor, loaded: torch.Tensor, rounding: float) -> str:
-    error, effect = (float((trained - other).norm() / trained.norm()) for other in (loaded, bare))
-    if not error <= 0.05 * effect + 4 * rounding + 1e-5:
-        raise StudioError(f"its prediction is {error:.1%} off the trained model's")
-    return (
-        f"Read back through the stock loader, it predicts within {error:.3%} of the trained model; "
-        f"the base alone is {effect:.1%} off"
-    )
-
-
 def write_verified(
     family: Family, format: str, dtype: torch.dtype, path: Path, metadata: Mapping[str, str], predict: Predict
 ) -> list[str]:
@@ -63,7 +54,7 @@ def write_verified(
     else:
         family.replace_denoiser(None)  # two copies of a full-size model may not fit
         written = whole.write(family, updates, dtype, path, metadata["modelspec.title"])
-    try:
+    with verifying(format):
         if format in adapters.WRITERS:
             unload = adapters.load_with_stock(family, format, path)
             _check_layers(updates, lora.read_updates(family.denoiser), rounding)
@@ -78,6 +69,4 @@ def write_verified(
             )
             loaded = predict()
             family.replace_denoiser(None)
-        return [*checks, _check_prediction(trained, bare, loaded, rounding)]
-    except StudioError as error:
-        raise StudioError(f"The {format} export was withheld because it failed verification: {error}.") from error
+        return [*checks, check_prediction(trained, bare, loaded, rounding)]

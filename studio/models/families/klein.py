@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from studio.errors import InputError
+from studio.models.catalog import KLEIN_LAYERS
 from studio.models.exports.comfy import Graph
 from studio.models.family import Conditioning, Family, Noised, Sampling, Snippet, Tensors, Usage, to_pixels
 from studio.models.lora import Update
@@ -69,10 +70,7 @@ def _native(values: Mapping[str, T]) -> dict[str, list[T]]:
 class Klein(Family):
     """Packing, position ids and normalisation are the pipeline's own functions, so they cannot drift from it."""
 
-    layer_patterns: ClassVar[Mapping[str, str]] = {
-        "attention": r".*\.attn\.(to_[qkv]|add_[qkv]_proj|to_out(\.0)?|to_add_out|to_qkv_mlp_proj)",
-        "feedforward": r".*\.ff(_context)?\.linear_(in|out)",
-    }
+    layer_patterns: ClassVar[Mapping[str, str]] = KLEIN_LAYERS
     lora_metadata: ClassVar[Mapping[str, str]] = {
         "ss_base_model_version": "flux_2_klein_4b",
         "ss_network_module": "networks.lora_flux_2",

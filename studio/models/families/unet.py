@@ -13,18 +13,14 @@ from PIL import Image
 
 from studio.errors import InputError
 from studio.models import concat, controlnet, ldm
+from studio.models.catalog import UNET_LAYERS
 from studio.models.exports.comfy import Graph, Link
 from studio.models.family import Conditioning, Family, Noised, Sampling, Snippet, Tensors, Usage, to_pixels
 from studio.models.parts import build_pipeline
 
 
 class UnetFamily(Family):
-    layer_patterns: ClassVar[Mapping[str, str]] = {
-        "attention": r".*\.attn\d\.(to_q|to_k|to_v|to_out\.0)",
-        "projections": r".*\.proj_(in|out)",
-        "feedforward": r".*\.ff\.net\.(0\.proj|2)",
-        "convolutions": r".*\.resnets\.\d+\.conv(1|2|_shortcut)",
-    }
+    layer_patterns: ClassVar[Mapping[str, str]] = UNET_LAYERS
     no_prompt_is_zeros = False
 
     @abstractmethod

@@ -7,6 +7,7 @@ import torch
 
 from studio.data.pictures.buckets import crop_box
 from studio.data.pictures.model import Item, Picture
+from studio.models.blocks import to_device
 from studio.models.family import Conditioning, Family, Noised
 from studio.recipes.diffusion.encoded import Encoded, View
 
@@ -55,14 +56,12 @@ def build_batch(examples: Sequence[Example], family: Family, encoded: Encoded) -
         masks.append(torch.nn.functional.adaptive_avg_pool2d(mask, (latents.shape[1], latents.shape[2])))
 
     def stack(tensors: list[torch.Tensor]) -> torch.Tensor:
-        return torch.stack(tensors).to(family.device)
+        return to_device(torch.stack(tensors), family.device)
 
     texts = [encoded[example.caption] for example in examples]
     text = {name: stack([one[name] for one in texts]) for name in texts[0]}
     geometry = stack([torch.tensor(example.geometry(), dtype=torch.float32) for example in examples])
-    noised = family.add_noise(
-        stack(clean), stack(noise), torch.tensor([e.level for e in examples], device=family.device)
-    )
+    noised = family.add_noise(stack(clean), stack(noise), stack([torch.tensor(e.level) for e in examples]))
     return Batch(noised, Conditioning(text, stack(inputs) if inputs else None, geometry), stack(masks))
 
 

@@ -50,7 +50,7 @@ class Encoded(Mapping[str | None, Tensors]):
         self._family, self._progress = family, progress
         progress.update("Checking the base")
         self._texts = folder / f"text-{family.parts.fingerprint(*family.text_parts)}"
-        self._pictures = folder / f"vae-{family.parts.fingerprint('vae')}"
+        self._pictures = folder / f"vae-{family.parts.fingerprint('vae')}{'-tiled' * family.tiled_vae}"
         self._prompts: dict[str | None, Path] = {}
 
     def _picture_path(self, view: View) -> Path:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from studio.data.drawing.sample import write_sample
 from studio.data.pictures.inspect import inspect_pictures
@@ -13,11 +14,13 @@ from studio.data.pictures.model import PictureReport, with_trigger
 from studio.data.pictures.snapshot import Snapshot, write_snapshot
 from studio.data.pictures.split import split
 from studio.data.source import Source
-from studio.engine.contract import ExportFormat, Recipe, Review
+from studio.engine import memory
+from studio.engine.contract import ExportFormat, Recipe, Review, Score
 from studio.errors import InputError
 from studio.home import Workspace
 from studio.models import bases
 from studio.progress import Progress
+from studio.recipes.diffusion.estimate import memory_needed
 from studio.recipes.diffusion.review import review_data, review_models
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.folder import Run
@@ -34,6 +37,12 @@ class DiffusionRecipe(Recipe[S, PictureReport]):
     paired: ClassVar[bool]
     inspected_settings = ("resolution",)
     frozen_settings = ("held_out", "prompt", "trigger", "repeats", "init_lora")
+    scores: ClassVar[Mapping[str, Score]] = {
+        "psnr": Score("Likeness to target", "dB PSNR", "psnr_wrong_input"),
+        "ssim": Score("Structure", "SSIM"),
+        "palette_match": Score("Colours match", "of 1"),
+        "val_loss": Score("Held-out loss", "", "val_loss_wrong_input", higher=False),
+    }
 
     def anchored(self, settings: S) -> S:
         return settings.with_absolute_paths(but=bases.STARTER)
@@ -57,6 +66,23 @@ class DiffusionRecipe(Recipe[S, PictureReport]):
         if report:
             review_data(review, report, settings)
         return review
+
+    def memory(self, report: PictureReport | None, settings: S, device: DeviceInfo) -> int | None:
+        try:
+            return memory_needed(
+                bases.identify(settings.base), settings, device, self.paired, self.controlnet(settings)
+            )
+        except InputError:
+            return None
+
+    def savings(self, settings: S) -> list[dict[str, Any]]:
+        tiling = [{"tiled_vae": True}] * (not settings.tiled_vae and settings.resolution > 512)
+        return (
+            tiling
+            + memory.smaller_batches(settings)
+            + memory.more_checkpointing(settings)
+            + memory.fewer_bits(settings)
+        )
 
     def freeze(self, report: PictureReport, settings: S, run: Run, workspace: Workspace, progress: Progress) -> S:
         trigger = settings.trigger or report.trigger
@@ -95,8 +121,16 @@ class DiffusionRecipe(Recipe[S, PictureReport]):
             ExportFormat(
                 "diffusers", "Diffusers LoRA", f"One file with diffusers' own names, for load_lora_weights.{widened}"
             ),
-            ExportFormat("merged", "Merged folder", "The base with the LoRA built in, for diffusers' from_pretrained."),
             ExportFormat(
-                "checkpoint", "Merged checkpoint", f"The base with the LoRA built in, as one file for {tools}."
+                "merged",
+                "Merged folder",
+                "The base with the LoRA built in, for diffusers' from_pretrained.",
+                merges=True,
+            ),
+            ExportFormat(
+                "checkpoint",
+                "Merged checkpoint",
+                f"The base with the LoRA built in, as one file for {tools}.",
+                merges=True,
             ),
         ]

@@ -49,6 +49,7 @@ class DiffusionSettings(LoraSettings):
     noise_shift: float = setting(
         1.0, "Noise shift", "Above 1, more training goes to high noise, where layout is decided.", gt=0
     )
+    tiled_vae: bool = setting(False, "Tiled VAE", "Encodes and decodes in 512 px tiles, to save memory.")
     preview_count: int = setting(4, "Previews", "Held-out examples drawn at each preview.", ge=0)
     preview_steps: int = setting(20, "Preview steps", "Sampling steps for each preview.", ge=1, le=1000)
     guidance: float = setting(4.0, "Guidance", "How hard previews follow the prompt; 1 is off, and quickest.", ge=1)

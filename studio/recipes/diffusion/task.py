@@ -1,5 +1,6 @@
 """The training that both picture recipes share."""
 
+import math
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -18,6 +19,7 @@ from studio.data.pictures.snapshot import read_snapshot
 from studio.engine.contract import Context, Draw, ExportFormat, Loss, ParameterGroup, Task
 from studio.engine.schedule import derive_seed
 from studio.models import bases, concat, lora
+from studio.models.blocks import checkpoint_blocks, repeated_blocks
 from studio.models.family import Request, Route, Sampling, open_family
 from studio.models.parts import Parts
 from studio.recipes.diffusion import publish
@@ -35,12 +37,14 @@ VALIDATION_LEVELS = (0.125, 0.375, 0.625, 0.875)
 
 class DiffusionTask(Task, Generic[S]):
     input_lr_scale = 1.0
+    prefetches = True
 
     def __init__(self, context: Context[S], formats: list[ExportFormat], route: Route, sampling: Sampling) -> None:
         self.context, self.settings, self.progress = context, context.settings, context.progress
         self.formats, self.sampling = formats, sampling
         parts = Parts(bases.identify(self.settings.base), self.settings.base_config, self.progress)
         self.family = open_family(parts, route, context.device.kind, context.device.dtype)
+        self.family.frozen_weights, self.family.tiled_vae = self.settings.frozen_weights, self.settings.tiled_vae
         self.encoded = Encoded(self.family, context.workspace.cache / "encoded", self.progress)
         snapshot = read_snapshot(context.run.data)
         self.held_out = snapshot.held_out
@@ -99,9 +103,17 @@ class DiffusionTask(Task, Generic[S]):
                 self.family.concatenates,
             )
             lora.start_from(denoiser, start)
-            if settings.gradient_checkpointing:
+            if settings.checkpointed == 1:
                 self.family.denoiser.enable_gradient_checkpointing()
+            else:
+                checkpoint_blocks(self.blocks(), settings.checkpointed)
         return denoiser
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return repeated_blocks(self.family.denoiser)
+
+    def cost(self, index: int) -> float:
+        return math.prod(self.example(self.epoch[index]).size)
 
     def parameter_groups(self) -> list[ParameterGroup]:
         weights = {name: weight for name, weight in self.model().named_parameters() if weight.requires_grad}
@@ -134,7 +146,7 @@ class DiffusionTask(Task, Generic[S]):
 
     def _in_batches(self, things: Sequence[Any]) -> list[list[int]]:
         """Positions of things that share a size, no more at once than training takes."""
-        alike, most = defaultdict(list), self.settings.batch_size
+        alike, most = defaultdict(list), self.settings.at_once
         for position, thing in enumerate(things):
             alike[thing.size].append(position)
         return [group[start : start + most] for group in alike.values() for start in range(0, len(group), most)]

@@ -64,7 +64,10 @@ function patch(container, html) {
   // Blank text between tags would be matched against elements and push everything out of step.
   const walker = document.createTreeWalker(fresh.content, NodeFilter.SHOW_TEXT);
   const blanks = [];
-  while (walker.nextNode()) if (/^\s*\n\s*$/.test(walker.currentNode.nodeValue)) blanks.push(walker.currentNode);
+  while (walker.nextNode()) {
+    const { nodeValue, parentElement } = walker.currentNode;
+    if (/^\s*\n\s*$/.test(nodeValue) && !parentElement?.matches(".spans > span")) blanks.push(walker.currentNode);
+  }
   blanks.forEach((node) => node.remove());
   patchChildren(container, fresh.content);
 }

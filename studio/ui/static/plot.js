@@ -12,8 +12,16 @@ async function drawPlot(box) {
   const lines = JSON.parse(box.drawn);
   const colour = (name) => getComputedStyle(box).getPropertyValue(name).trim();
   const axis = { gridcolor: colour("--line"), zeroline: false, automargin: true };
-  // Plotly reads some HTML in a name, but a run's name holds only letters, digits, dots and dashes.
-  const compared = lines.series?.map((run, index) => ({ ...run, mode: "lines+markers", line: { color: colour(`--series-${index}`), width: 2.5 } }));
+  // Plotly reads some HTML in a name, and a class's name is the user's text.
+  const plain = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+  const compared = lines.series?.map((one, index) => ({
+    mode: one.x.length > 30 ? "lines" : "lines+markers",
+    ...one,
+    name: plain(one.name),
+    line: { color: colour(`--series-${index % 6}`), width: 2, dash: ["solid", "dot", "dash"][Math.floor(index / 6) % 3] },
+    marker: { color: colour(`--series-${index % 6}`), size: 5 },
+  }));
+  const [across, up] = lines.axes ?? ["Step", ""];
   const traces = compared ?? [
     { ...lines.raw, name: "Loss", mode: "lines", line: { color: colour("--faint"), width: 1 }, opacity: 0.6 },
     { ...lines.smoothed, name: "Smoothed", mode: "lines", line: { color: colour("--text"), width: 2 } },
@@ -27,11 +35,12 @@ async function drawPlot(box) {
     plot_bgcolor: "transparent",
     font: { color: colour("--muted"), family: "system-ui, sans-serif", size: 12 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    showlegend: true,
     hovermode: "x",
     modebar: { bgcolor: "transparent", color: colour("--faint"), activecolor: colour("--accent") },
-    xaxis: { ...axis, title: { text: "Step", standoff: 4 }, autorangeoptions: { include: [0, lines.steps] }, ...(empty && { range: [0, lines.steps] }) },
+    xaxis: { ...axis, title: { text: across, standoff: 4 }, autorangeoptions: { include: [0, lines.steps] }, ...(empty && { range: [0, lines.steps] }) },
     // Compared runs differ by little beside their first fall, which a linear axis would hide.
-    yaxis: compared ? { ...axis, type: "log", tickformat: ".3~r" } : { ...axis, rangemode: "tozero" },
+    yaxis: lines.log ? { ...axis, type: "log", tickformat: ".3~r" } : { ...axis, title: { text: up }, rangemode: "tozero" },
   };
   const buttons = [["zoom2d", "pan2d", "autoScale2d"]];
   await window.Plotly.react(box, traces, layout, { responsive: true, displaylogo: false, modeBarButtons: buttons });

@@ -123,6 +123,13 @@ document.addEventListener("submit", (event) => {
   if (!event.target.dataset.do) return;
   event.preventDefault();
   act(event.target, Object.fromEntries(new FormData(event.target)));
+  if ("clears" in event.target.dataset) event.target.reset();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (!("sends" in (event.target.dataset ?? {})) || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  event.target.form.querySelector("button").click();
 });
 
 document.addEventListener("change", ({ target }) => {

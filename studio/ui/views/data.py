@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from studio.data.library import Dataset, Upload
+from studio.data.listing import Listing
 from studio.data.pictures.buckets import bucket_for
 from studio.data.pictures.cleaned import write_cleaned
 from studio.data.pictures.model import Item, Picture, PictureReport
@@ -20,9 +21,10 @@ from studio.recipes.registry import RECIPES, get_recipe
 from studio.text import plural
 from studio.ui import pictures
 from studio.ui.draft import Draft, inspected, read_draft
-from studio.ui.page import Page, action, in_background, paged
+from studio.ui.page import Page, action, in_background
+from studio.ui.views.listed import browsing, listing_view
 
-EXAMPLES_A_PAGE, FINDINGS_A_PAGE, ORPHANS_OFFERED = 20, 8, 200
+ORPHANS_OFFERED = 200
 _SIZE_BANDS = (256, 512, 768, 1024, 1536, 2048, 4096)
 _EDIT_NAMES = {
     "add": "adding files",
@@ -35,6 +37,7 @@ _EDIT_NAMES = {
     "derive": "making inputs",
     "align": "lining up",
     "ignore": "dismissing",
+    "columns": "the choice of columns",
 }
 
 
@@ -62,31 +65,16 @@ def _report_view(page: Page, draft: Draft, report: PictureReport) -> dict[str, A
     state, resolution = page.state, getattr(draft.settings, "resolution", 1024)
     by_key = {item.key: item for item in report.items}
     by_name = {p.name: p for item in report.items for p in item.pictures} | {p.name: p for p in report.orphans}
-    flagged = {key for finding in report.findings if finding.severity != "note" for key in finding.items}
     held_out = {item.key for item in split(report.usable, getattr(draft.settings, "held_out", None))[1]}
-    filters = {
-        "all": report.items,
-        "flagged": [item for item in report.items if item.key in flagged],
-        "held out": [item for item in report.items if item.key in held_out],
-        "excluded": [item for item in report.items if item.excluded],
-    }
-    gallery = paged(filters.get(state.showing) or report.items, state.page, EXAMPLES_A_PAGE)
-    selected = by_key.get(state.item) or next(iter(gallery["shown"]), None)
+    shown = browsing(page, report, report.items, held_out)
+    selected = shown["selected"]
 
     def illustrate(finding: Finding) -> list[Picture]:
         if len(finding.items) == 1 and finding.items[0] in by_key and finding.kind != "wrong-partner":
             return by_key[finding.items[0]].pictures
         return [by_name[name] for name in finding.files[:3] if name in by_name]
 
-    return {
-        "report": report,
-        "filters": {name: len(items) for name, items in filters.items()},
-        "gallery": gallery,
-        "findings": paged(report.findings, state.findings_page, FINDINGS_A_PAGE),
-        "problems": sum(finding.severity != "note" for finding in report.findings),
-        "flagged": flagged,
-        "held_out": held_out,
-        "selected": selected,
+    return shown | {
         "compared": selected and pictures.comparison(page.links, selected, state.compare, resolution),
         "bucket": selected and bucket_for(selected.target.size, resolution),
         "orphans": report.orphans[:ORPHANS_OFFERED],
@@ -104,12 +92,15 @@ def view(page: Page) -> dict[str, Any]:
         "recipe": draft.recipe,
         "recipes": RECIPES.values(),
         "report": None,
+        "listed": False,
     }
     if not draft.dataset:
         return shown
     history = draft.dataset.record()["history"]
     report, inspecting = inspected(page, draft, draft.dataset)
     shown |= {"inspecting": inspecting, "undoable": _edit_name(history[-1]) if len(history) > 1 else ""}
+    if isinstance(report, Listing):
+        return shown | listing_view(page, report)
     return shown | (_report_view(page, draft, report) if isinstance(report, PictureReport) else {})
 
 
@@ -158,7 +149,9 @@ def _import(
 def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
     uploads = page.site.uploaded(files)
     tops = {name.partition("/")[0] for name, _ in uploads}
-    named_after = PurePosixPath(tops.pop()).stem if len(tops) == 1 and not zone else "My pictures"
+    named_after = (
+        PurePosixPath(tops.pop()).stem if len(tops) == 1 and not zone else get_recipe(page.state.recipe).welcome.dataset
+    )
     _import(page, named_after, zone, lambda _: uploads, uploads)
 
 
@@ -174,7 +167,7 @@ def read_folder(page: Page, folder: str) -> None:
 @action
 def sample(page: Page) -> None:
     datasets, recipe = page.studio.datasets, page.state.recipe
-    job = in_background(Job(lambda progress: datasets.sample(recipe, progress), "Drawing the sample"))
+    job = in_background(Job(lambda progress: datasets.sample(recipe, progress), "Making the sample"))
     page.follow("import", job, lambda page, dataset: choose(page, dataset.name))
 
 

@@ -1,26 +1,29 @@
 """The Monitor tab."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from studio.engine.contract import Score
+from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run, RunState
-from studio.runs.previews import preview_files, read_previews
+from studio.runs.previews import preview_files, preview_texts, read_previews
 from studio.service import results
 from studio.service.report import write_metrics_csv, write_report
 from studio.ui.page import Page, action
 
-# The label, the unit, the same figure for a wrong input, and whether higher is better.
-SCORES = {
-    "psnr": ("Likeness to target", "dB PSNR", "psnr_wrong_input", True),
-    "ssim": ("Structure", "SSIM", "", True),
-    "palette_match": ("Colours match", "of 1", "", True),
-    "val_loss": ("Held-out loss", "", "val_loss_wrong_input", False),
-}
+SCORES = DiffusionRecipe.scores
 
 
-def score_cards(before: dict[str, float], after: dict[str, float]) -> list[dict[str, Any]]:
+def score_cards(
+    before: dict[str, float],
+    after: dict[str, float],
+    scores: Mapping[str, Score] = SCORES,
+    baselines: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    now = before | after
     return [
         {
             "label": label,
@@ -29,8 +32,11 @@ def score_cards(before: dict[str, float], after: dict[str, float]) -> list[dict[
             "after": after.get(name),
             "wrong": after.get(wrong),
             "better": name in after and (after[name] > before[name]) == higher,
+            "beside": {
+                words: now[key] for form, words in (baselines or {}).items() if (key := form.format(name)) in now
+            },
         }
-        for name, (label, unit, wrong, higher) in SCORES.items()
+        for name, (label, unit, wrong, higher) in scores.items()
         if name in before
     ]
 
@@ -53,7 +59,15 @@ def _previews(page: Page, run: Run) -> dict[str, Any] | None:
         return None
     examples = record["examples"]
     index = min(max(page.state.example, 0), len(examples) - 1)
+    gallery = record.get("gallery")
+    if gallery:
+        gallery["pictures"] = [(page.links.file(run.preview_folder(step) / f), text) for f, text in gallery["pictures"]]
     return {
+        **{key: record.get(key) for key in ("note", "table")},
+        "labels": record.get("labels", {}),
+        "plots": record.get("plots", []),
+        "gallery": gallery,
+        "texts": preview_texts(run, step, index),
         "steps": steps,
         "step": step,
         "held_out": record["held_out"],
@@ -69,6 +83,9 @@ def view(page: Page) -> dict[str, Any]:
         return {"run": None}
     now, scores, previews = run.state(), run.metrics.evaluations(), _previews(page, run)
     scored = page.state.preview if page.state.preview is not None else max(scores, default=0)
+    # A step whose previews were skipped lacks their scores, so the last ones stand.
+    after = {name: value for step, row in scores.items() if 0 < step <= scored for name, value in row.items()}
+    recipe, control = results.recipe_of(run), results.recipe_of(run).control
     return {
         "run": run,
         "names": page.studio.store.names(),
@@ -77,7 +94,9 @@ def view(page: Page) -> dict[str, Any]:
         "stopping": now.active and run.stop_requested(),
         "usable": bool(run.checkpoints()),
         "previews": previews,
-        "cards": score_cards(scores.get(0, {}), scores.get(scored, {}) if scored else {}),
+        "cards": score_cards(scores.get(0, {}), after, recipe.scores, recipe.baselines),
+        "plots": (previews["plots"] if previews else []) + recipe.plots(run),
+        "control": control if control and run.record().settings.get(control[1]) != control[2] else None,
         "plot": {"run": run.name, "steps": now.steps, **loss_lines(run.metrics.rows("train"), scores)},
         "verdict": results.verdict(run) if now.step and not now.active else None,
         "recommended": results.recommended_step(run),

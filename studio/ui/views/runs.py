@@ -8,7 +8,6 @@ from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
 from studio.service import results
 from studio.ui.page import Page, action, paged, viewer_action
-from studio.ui.views.monitor import SCORES
 
 RUNS_A_PAGE, MOST_COMPARED = 15, 6
 
@@ -28,11 +27,16 @@ def _row(page: Page, run: Run) -> dict[str, Any]:
 def _comparison(page: Page, names: list[str]) -> dict[str, Any]:
     comparison = page.studio.compare(names)
     series = [{"name": n, "x": list(c), "y": list(c.values())} for n, c in zip(names, comparison.curves, strict=True)]
-    labels = {name: label for name, (label, *_) in SCORES.items()}
-    labels |= {f"{name}_wrong_input": f"{label}, wrong input" for name, label in labels.items()}
-    labels |= {info.key: info.title for info in get_recipe(comparison.summaries[0]["recipe"]).settings.infos()}
-    plot = {"run": " ".join(names), "steps": 0, "series": series}
-    return {"comparison": comparison, "labels": labels, "plot": plot, "link": page.links.file}
+    recipe = get_recipe(comparison.summaries[0]["recipe"])
+    labels = {name: score.label for name, score in recipe.scores.items()}
+    beside = {"{}_wrong_input": "wrong input", **recipe.baselines}
+    labels |= {
+        form.format(name): f"{label}, {words}" for name, label in labels.items() for form, words in beside.items()
+    }
+    labels |= {info.key: info.title for info in recipe.settings.infos()}
+    plot = {"run": " ".join(names), "steps": 0, "series": series, "log": recipe.criterion.lower_is_better}
+    plotted = labels.get(recipe.criterion.metric, recipe.criterion.metric)
+    return {"comparison": comparison, "labels": labels, "plot": plot, "plotted": plotted, "link": page.links.file}
 
 
 def view(page: Page) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from typing import Any
 
 from studio.engine.worker import Job
 from studio.errors import InputError
+from studio.files import digest_of
 from studio.runs.folder import Run
-from studio.settings import SettingInfo, Settings
+from studio.settings import OVERRULED, SettingInfo, Settings
 from studio.ui.draft import Draft, inspected, read_draft
 from studio.ui.page import Page, action, in_background
 from studio.ui.views.runs import MOST_COMPARED
@@ -33,9 +34,13 @@ def _groups(draft: Draft) -> dict[str, set[str]]:
     groups, seen = {}, set[str]()
     for model in reversed(draft.recipe.settings.__mro__):
         if issubclass(model, Settings):
-            groups[model.heading] = {info.key for info in model.infos() if not info.basic} - seen
+            groups[model.heading] = {info.key for info in model.infos()} - seen
             seen |= model.model_fields.keys()
     return dict(reversed(groups.items()))
+
+
+def _digest(draft: Draft) -> str:
+    return digest_of(draft.dataset and draft.dataset.version(), draft.settings.model_dump())[:16]
 
 
 def view(page: Page) -> dict[str, Any]:
@@ -57,6 +62,8 @@ def view(page: Page) -> dict[str, Any]:
         "groups": _groups(draft),
         "plan": None if waiting else page.studio.plan(draft.preset.name, draft.dataset, draft.values),
         "models": models,
+        "measured": page.state.measured.get(_digest(draft)),
+        "cards": device.count if (device := page.studio.device()) else 1,
         "training": page.studio.store.training(),
     }
 
@@ -71,8 +78,9 @@ def change(page: Page, **values: str) -> None:
     # Editing settles which preset the values belong to; until then the default may still change.
     page.state.preset = read_draft(page).preset.name
     page.state.values |= {key: str(value) for key, value in values.items()}
-    if "steps" in values:
-        page.state.values.pop("epochs", None)
+    for asked, overruled, _ in OVERRULED:
+        if asked in values and overruled not in values:
+            page.state.values.pop(overruled, None)
 
 
 @action
@@ -101,6 +109,17 @@ def start(page: Page) -> None:
             Job(lambda progress: studio.start(draft.preset.name, draft.dataset, draft.values, progress))
         )
         page.follow("start", job, lambda page, run: page.show_run(run.name, "monitor"))
+
+
+@action
+def measure(page: Page) -> None:
+    draft = read_draft(page)
+
+    def then(page: Page, found: Any) -> None:
+        page.state.measured = {_digest(draft): (found.memory_bytes, found.seconds)}
+
+    if not page.job("measure"):
+        page.follow("measure", page.studio.measure(draft.preset.name, draft.dataset, draft.values), then)
 
 
 @action

@@ -1,15 +1,12 @@
 """The Use tab."""
 
-import uuid
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from studio.data.intake import is_zip
-from studio.data.pictures.decode import decode, is_picture
-from studio.data.report import some
+from studio.data.pictures.decode import decode
 from studio.engine.worker import Job
-from studio.errors import InputError
-from studio.files import folder_bytes, link_or_copy, read_json, safe_name, unused_path, write_json
+from studio.files import folder_bytes, read_json, safe_name, write_json
 from studio.models.bases import STARTER
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.recipes.registry import get_recipe
@@ -20,6 +17,7 @@ from studio.service import results
 from studio.service.trying import held_out_example
 from studio.ui.page import Page, action
 from studio.ui.views.train import field_text
+from studio.ui.views.trial import chosen, gathered, trial_view
 
 TRIED = "tried.json"
 
@@ -74,6 +72,9 @@ def view(page: Page) -> dict[str, Any]:
         "options": [(i, typed.get(i.key, field_text(i, i.default))) for i in recipe.apply_options.infos() if i.basic],
         "tried": {role: page.links.file(path) for role, path in tried.items()},
         "tried_step": tried_step,
+        "trial": recipe.use != "draw" and trial_view(page, run),
+        "default_confidence": getattr(settings, "confidence", None),
+        "precision": settings.export_precision,
         "result": result and page.links.file(result, result.name),
         "has_example": "input" in preview_files(run, 0, 0),
         "needs_widening": needs_widening,
@@ -82,18 +83,14 @@ def view(page: Page) -> dict[str, Any]:
     }
 
 
-def _chosen(page: Page) -> tuple[Run, int]:
-    run = page.studio.run(page.state.run)
-    return run, results.choose_step(run, page.state.checkpoint if page.state.checkpoint in run.checkpoints() else None)
-
-
-def _new_folder(page: Page) -> Path:
-    (folder := page.site.scratch / uuid.uuid4().hex).mkdir(parents=True)
-    return folder
+def _options(page: Page) -> dict[str, str]:
+    """The browser may still hold those of another recipe's run."""
+    known = results.recipe_of(chosen(page)[0]).apply_options.model_fields
+    return {key: value for key, value in page.state.options.items() if key in known}
 
 
 def _try(page: Page, picture: Path | None, name: str = "", grid: bool = False) -> None:
-    (run, step), folder, options = _chosen(page), _new_folder(page), dict(page.state.options)
+    (run, step), folder, options = chosen(page), page.new_folder(), _options(page)
     if not picture and get_recipe(run.record().recipe).takes_pictures:
         picture, caption = held_out_example(run, page.state.example)
         name, options["prompt"] = "held-out", options.get("prompt") or caption
@@ -126,42 +123,32 @@ def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
     if len(uploads) == 1 and not is_zip(uploads[0][0]):
         _try(page, uploads[0][1], uploads[0][0])
         return
-    (run, step), folder, inputs, skipped = _chosen(page), _new_folder(page), [], []
-    for name, path in uploads:
-        if is_picture(name) or is_zip(name):
-            inputs.append(unused_path(folder, safe_name(PurePosixPath(name).stem), PurePosixPath(name).suffix))
-            link_or_copy(path, inputs[-1])
-        else:
-            skipped.append(name)
-    if not inputs:
-        raise InputError("There were no pictures in what was dropped.")
-    if skipped:
-        page.say(f"Left out, as they are not pictures: {some(skipped)}.")
+    (run, step), folder, inputs = chosen(page), page.new_folder(), gathered(page, files)
 
     def then(page: Page, made: list[Path]) -> None:
         page.download = page.links.file(made[0], made[0].name)
         page.say(f"The results are in {made[0].name}.")
 
     out = folder / f"{run.name}-results.zip"
-    page.follow("try", page.studio.apply(run, inputs, out, page.state.options, step=step), then)
+    page.follow("try", page.studio.apply(run, inputs, out, _options(page), step=step), then)
 
 
 @action
 def again(page: Page, grid: bool = False) -> None:
     """With the last picture, or else a held-out one; or from the prompt alone."""
-    last = _tried(page, _chosen(page)[0])[0].get("input")
+    last = _tried(page, chosen(page)[0])[0].get("input")
     _try(page, last, last.name if last else "", grid)
 
 
 @action
 def export(page: Page, format: str, precision: str = "") -> None:
-    run, step = _chosen(page)
+    run, step = chosen(page)
     job = page.studio.export(run, format, step=step, precision=precision or None)
     page.follow("export", job, lambda page, _: page.say("The export is written and verified."))
 
 
 @action
 def widen(page: Page) -> None:
-    settings = _chosen(page)[0].record().settings
+    settings = chosen(page)[0].record().settings
     job = page.studio.widen(settings["base"], _widened_path(page, settings), config=settings["base_config"])
     page.follow("export", job, lambda page, _: page.say("The widened base is ready."))

@@ -1,0 +1,1 @@
+"""Causal language models from transformers: their templates, packed batches, answers and exports."""

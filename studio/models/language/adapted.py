@@ -1,0 +1,56 @@
+"""A causal language model with a LoRA on every linear layer but its head."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+
+from studio.models.lean import make_lean
+from studio.models.libraries import IMPORTING, transformers
+from studio.models.packed import pack
+from studio.models.published import load_whole
+
+
+class Adapted:
+    def __init__(self, folder: Path, device: str, dtype: torch.dtype, frozen: str, trust_code: bool) -> None:
+        self.folder, self.device, self.dtype, self.frozen, self.trust_code = folder, device, dtype, frozen, trust_code
+        self.wrapper: Any = None
+        """peft's, while a LoRA is attached."""
+
+    def load(self, folder: Path) -> Any:
+        options: dict[str, Any] = {"dtype": self.dtype, "trust_remote_code": self.trust_code}
+        with IMPORTING:
+            kind = transformers.AutoModelForCausalLM
+            if self.frozen == "4bit":  # quantised as it is read, so the whole model is never in memory
+                options["device_map"] = {"": torch.cuda.current_device() if self.device == "cuda" else self.device}
+                options["quantization_config"] = transformers.BitsAndBytesConfig(
+                    load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=self.dtype
+                )
+        model = load_whole(kind, folder, **options).requires_grad_(False).eval()
+        if self.frozen == "fp8":
+            pack(model.base_model, "fp8", self.device)
+        return model if self.frozen == "4bit" else model.to(self.device)
+
+    @cached_property
+    def model(self) -> Any:
+        return self.load(self.folder)
+
+    @property
+    def loaded(self) -> bool:
+        return "model" in vars(self)
+
+    def attach(self, rank: int, alpha: float, dropout: float) -> None:
+        config = peft.LoraConfig(
+            r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
+        self.wrapper = peft.get_peft_model(self.model, config).eval()
+        make_lean(self.model)
+
+    def detach(self, merge: bool = False) -> Any:
+        """Returns the model. Merged, it is no longer the base, so the next use loads that again."""
+        wrapper, self.wrapper = self.wrapper, None
+        if merge:
+            del self.model
+        return wrapper.merge_and_unload() if merge else wrapper.unload()

@@ -1,0 +1,100 @@
+"""Writes a chat LoRA as a peft folder or merged into its base, and reads it back with the stock loaders."""
+
+import copy
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+
+from studio.errors import StudioError
+from studio.models.exports.checks import check_prediction, save_finite, verifying
+from studio.models.language.adapted import Adapted
+from studio.models.language.template import MARK, Template, open_template
+
+Logits = Callable[[Any], torch.Tensor]
+"""A model's, for one fixed conversation."""
+
+
+def _rounding(*dtypes: torch.dtype) -> float:
+    return max(torch.finfo(dtype).eps for dtype in dtypes)
+
+
+def _check_template(folder: Path, template: Template, trust_code: bool) -> str:
+    turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi."}]
+    if open_template(folder, trust_code).encode(turns) != template.encode(turns):
+        raise StudioError("its tokenizer or template differs from the one trained with")
+    return "Its tokenizer and template give the tokens that were trained on"
+
+
+def write_peft(
+    adapted: Adapted, template: Template, base: str, dtype: torch.dtype, path: Path, logits: Logits
+) -> list[str]:
+    path.mkdir()
+    weights = peft.get_peft_model_state_dict(adapted.wrapper, save_embedding_layers=False)
+    checks = [save_finite(weights, dtype, path / "adapter_model.safetensors")]
+    if not any(weight.to(dtype).any() for name, weight in weights.items() if "lora_B" in name):
+        raise StudioError("The export was refused: the adapter is all zero. Train for longer, or raise 'lr'.")
+    config = copy.copy(adapted.wrapper.peft_config["default"])
+    config.base_model_name_or_path, config.inference_mode = base, True
+    config.save_pretrained(path)
+    template.tokenizer.save_pretrained(path)
+    trained = logits(adapted.model)
+    bare = logits(model := adapted.detach())
+    stock = peft.PeftModel.from_pretrained(model, path).eval()
+    loaded = logits(stock)
+    stock.unload()
+    with verifying("peft"):
+        checks.append(check_prediction(trained, bare, loaded, _rounding(dtype, adapted.dtype)))
+        return [*checks, _check_template(path, template, adapted.trust_code)]
+
+
+def modelfile(template: Template, context: int) -> str:
+    """For Ollama, whose templates are in Go's language: the text between the turns is read off the model's own."""
+
+    def between(*roles: str) -> list[str]:
+        text = template.render([{"role": role, "content": MARK} for role in roles], prompt=True)
+        text = text.removeprefix(template.tokenizer.bos_token) if template.adds_start else text  # Ollama adds that
+        return [re.sub(r"\{\{|\}\}", r'{{ "\g<0>" }}', piece) for piece in text.split(MARK)]
+
+    start, asked, answered, prompt = between("user", "assistant", "user")
+    with_system = between("system", "user")
+    system = "{{ .System }}".join(with_system[:2]) if len(with_system) == 3 else start
+    text = (
+        f"{{{{ if .System }}}}{system}{{{{ else }}}}{start}{{{{ end }}}}"
+        '{{ range $i, $_ := .Messages }}{{ if eq .Role "user" }}{{ .Content }}'
+        f"{{{{ if eq (len (slice $.Messages $i)) 1 }}}}{prompt}{{{{ else }}}}{asked}{{{{ end }}}}"
+        f'{{{{ else if eq .Role "assistant" }}}}{{{{ .Content }}}}{answered}{{{{ end }}}}{{{{ end }}}}'
+    )
+    stops = "".join(f'PARAMETER stop "{token}"\n' for token in template.stop_tokens)
+    return f'FROM .\nTEMPLATE """{text}"""\n{stops}PARAMETER num_ctx {context}\n'
+
+
+def write_merged(adapted: Adapted, template: Template, dtype: torch.dtype, path: Path, logits: Logits) -> list[str]:
+    trained = logits(adapted.model)
+    with adapted.wrapper.disable_adapter():
+        bare = logits(adapted.model)
+    model = adapted.detach(merge=True).to("cpu", dtype)
+    if not all(weight.isfinite().all() for weight in model.parameters()):
+        raise StudioError("The export was refused: the merged model holds a NaN or an infinity. Export in bf16.")
+    stated = model.generation_config.eos_token_id or []
+    model.generation_config.eos_token_id = [
+        *dict.fromkeys(template.stop_ids + ([stated] if isinstance(stated, int) else stated))
+    ]
+    model.save_pretrained(path)
+    template.tokenizer.save_pretrained(path)
+    context = min(getattr(model.config, "max_position_embeddings", 4096), 4096)
+    (path / "Modelfile").write_text(modelfile(template, context), "utf-8", newline="\n")
+    del model  # two copies of a large model may not fit
+    with verifying("merged"):
+        loaded = adapted.load(path)
+        if not set(template.stop_ids) <= set(loaded.generation_config.eos_token_id):
+            raise StudioError("it has lost its stop tokens")
+        return [
+            "Every value is finite",
+            check_prediction(trained, bare, logits(loaded), _rounding(dtype, adapted.dtype)),
+            _check_template(path, template, adapted.trust_code),
+            f"It stops at {' or '.join(template.stop_tokens)}",
+        ]

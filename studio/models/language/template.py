@@ -1,0 +1,135 @@
+"""Renders a conversation with the model's own template, and finds the tokens to train on."""
+
+import functools
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from studio.data.chat.rows import TEXT, Turns
+from studio.errors import InputError
+
+# For a base model that has no template.
+PLAIN = (
+    "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}:{{ '\\n' }}{{ m.content }}"
+    "{{ eos_token if m.role == 'assistant' else '' }}{{ '\\n\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:{{ '\\n' }}{% endif %}"
+)
+MARK = "QZXJ"
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: list[int]
+    trained: list[bool]
+    text: str = ""
+    ends: tuple[int, ...] = ()
+    """Where each token ends in the text."""
+
+    def cut(self, longest: int) -> "Tokens":
+        """What follows the last trained token cannot affect the loss, so it goes too."""
+        kept = self.trained[:longest]
+        length = len(kept) - kept[::-1].index(True) if any(kept) else 0
+        return Tokens(self.ids[:length], kept[:length])
+
+
+class Template:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.own = bool(tokenizer.chat_template)
+        if tokenizer.eos_token is None:
+            raise InputError("The base's tokenizer has no end token, so its answers could never stop.")
+        tokenizer.chat_template = tokenizer.chat_template or PLAIN
+        self.special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        answered = self.render([{"role": "user", "content": "?"}, {"role": "assistant", "content": MARK}])
+        tail = answered.rpartition(MARK)[2]
+        self.end_of_turn: str = min(
+            (token for token in tokenizer.get_added_vocab() if token.strip() and token in tail),
+            key=tail.index,
+            default=tokenizer.eos_token,
+        )
+        self.stop_tokens = list(dict.fromkeys([self.end_of_turn, tokenizer.eos_token]))
+        self.stop_ids: list[int] = tokenizer.convert_tokens_to_ids(self.stop_tokens)
+        self.adds_start = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+
+    def render(self, turns: Turns, prompt: bool = False) -> str:
+        """With `prompt`, it ends where the assistant's next answer starts."""
+        try:
+            options = {"tokenize": False, "add_generation_prompt": prompt, "enable_thinking": False}
+            return str(self.tokenizer.apply_chat_template(turns, **options))
+        except jinja2.TemplateError as error:
+            if len(turns) < 2 or turns[0]["role"] != "system":
+                raise ValueError(f"is refused by the model's template ({error})") from error
+        # Some templates have no system role.
+        joined = turns[1] | {"content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}
+        return self.render([joined, *turns[2:]], prompt)
+
+    def _answers(self, turns: Turns, text: str) -> list[tuple[int, int]]:
+        """Where each answer starts, and where its end-of-turn token ends."""
+        spans, at = [], 0
+        for index, turn in enumerate(turns):
+            content = turn["content"].strip()
+            answers = turn["role"] == "assistant" and any(earlier["role"] == "user" for earlier in turns[:index])
+            # A template may render a turn differently once others follow, so a prefix is used only if it is one.
+            prefix = self.render(turns[:index], prompt=True) if answers else ""
+            exact = bool(prefix) and text.startswith(prefix)
+            if (found := text.find(content, len(prefix) if exact else at)) < 0:
+                continue
+            at = found + len(content)
+            if answers:
+                ended = text[at:].lstrip().startswith(self.end_of_turn)
+                at = text.index(self.end_of_turn, at) + len(self.end_of_turn) if ended else at
+                spans.append((len(prefix) if exact else found, at))
+        return spans
+
+    def _tokenised(self, text: str, spans: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
+        if self.tokenizer.is_fast:
+            encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+            return encoded["input_ids"], [end for _, end in encoded["offset_mapping"]]
+        cuts = sorted({0, len(text), *(edge for span in spans for edge in span)})
+        pieces = [(self.tokenizer.encode(text[a:b], add_special_tokens=False), b) for a, b in pairwise(cuts)]
+        return [id for ids, _ in pieces for id in ids], [end for ids, end in pieces for _ in ids]
+
+    def encode(self, turns: Turns) -> Tokens:
+        if turns[0]["role"] == TEXT:
+            text = (
+                (self.tokenizer.bos_token if self.adds_start else "") + turns[0]["content"] + self.tokenizer.eos_token
+            )
+            spans = [(0, len(text))]
+        else:
+            text = self.render(turns)
+            if self.end_of_turn not in text.rpartition(turns[-1]["content"].strip())[2]:
+                text = text.rstrip() + self.end_of_turn  # a template that leaves it to the next turn
+            spans = self._answers(turns, text)
+        ids, ends = self._tokenised(text, spans)
+        trained = [index > 0 and any(a < end <= b for a, b in spans) for index, end in enumerate(ends)]
+        return Tokens(ids, trained, text, tuple(ends))
+
+    def opening(self, turns: Turns) -> list[int]:
+        """What a model is given to answer, or for plain text to continue."""
+        if turns[0]["role"] == TEXT:
+            return list(self.tokenizer(turns[0]["content"])["input_ids"])
+        return list(self.tokenizer(self.render(turns, prompt=True), add_special_tokens=False)["input_ids"])
+
+
+def open_template(folder: Path, trust_code: bool) -> Template:
+    from studio.models.libraries import IMPORTING, transformers
+
+    try:
+        with IMPORTING:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_code)
+        if len(tokenizer) < 16:  # with no files to read, transformers makes up an empty one
+            raise ValueError("it has no vocabulary")
+        return Template(tokenizer)
+    except InputError:
+        raise
+    except Exception as error:  # tokenizers raises a bare Exception
+        raise InputError(
+            f"The base's tokenizer cannot be loaded: {str(error).strip().splitlines()[0][:160]}"
+        ) from error
+
+
+shared_template = functools.lru_cache(2)(open_template)
+"""For inspections. A run has its own."""

@@ -1,0 +1,92 @@
+"""Quicker forward and backward passes for peft's LoRA layers. The layers, their names and their results stay peft's.
+
+peft casts each input to fp32, scales and adds the update in passes of their own, and keeps a dropped copy of
+the input. Here the update is added inside a matrix product, and only the input itself is kept.
+"""
+
+from typing import Any
+
+import torch
+from peft.tuners.lora import Conv2d, Linear
+from torch import Tensor, nn
+
+ADAPTER = "default"
+_CHUNK = 2**20
+_masks: dict[float, Tensor] = {}
+
+
+def _kept(like: Tensor, dropout: float) -> Tensor:
+    """A dropout mask. A CPU draws random numbers slowly, so it takes a random stretch of one long, fixed draw."""
+    if like.device.type != "cpu":
+        return torch.empty_like(like).bernoulli_(1 - dropout)
+    chunks = like.numel() // _CHUNK + 2
+    if len(_masks.get(dropout, ())) < chunks * _CHUNK:
+        draws = (torch.rand(_CHUNK, generator=torch.Generator().manual_seed(seed)) for seed in range(chunks))
+        _masks.clear()
+        _masks[dropout] = torch.cat([(draw >= dropout).float() for draw in draws])
+    start = int(torch.randint(_CHUNK, ()))
+    return _masks[dropout][start : start + like.numel()].view(like.shape).to(like.dtype)
+
+
+class _Adapted(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, kept: Tensor | None, base: Any, scale: float) -> Tensor:
+        down, up = down.to(x.dtype), up.to(x.dtype)
+        narrow = (x if kept is None else x * kept) @ down.T
+        ctx.save_for_backward(x, down, up, kept, narrow)
+        ctx.base, ctx.scale = base, scale
+        return nn.functional.linear(x, base.weight, base.bias).addmm_(narrow, up.T, alpha=scale)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, down, up, kept, narrow = ctx.saved_tensors
+        of_narrow, of_x = (gradient @ up).mul_(ctx.scale), None
+        if ctx.needs_input_grad[0]:
+            of_x = gradient @ ctx.base.weight.to(gradient.dtype)
+            of_x = of_x.addmm_(of_narrow, down) if kept is None else of_x.addcmul_(of_narrow @ down, kept)
+        of_down = of_narrow.T @ (x if kept is None else x * kept)
+        return of_x, of_down, (gradient.T @ narrow).mul_(ctx.scale), None, None, None
+
+
+def _dropout(layer: Any) -> float:
+    return float(getattr(layer.lora_dropout[ADAPTER], "p", 0.0)) if layer.training else 0.0
+
+
+class LeanLinear(Linear):  # type: ignore[misc]
+    def forward(self, x: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        if self._disable_adapters or self.merged_adapters or arguments or options:
+            return super().forward(x, *arguments, **options)  # type: ignore[no-any-return]
+        device, dropout = x.device.type, _dropout(self)
+        rows = x.reshape(-1, x.shape[-1])
+        if torch.is_autocast_enabled(device):
+            rows = rows.to(torch.get_autocast_dtype(device))
+        down, up, scale = self.lora_A[ADAPTER].weight, self.lora_B[ADAPTER].weight, self.scaling[ADAPTER]
+        kept = _kept(rows, dropout) if dropout else None
+        output: Tensor = _Adapted.apply(rows, down, up, kept, self.base_layer, scale / (1 - dropout))
+        return output.view(*x.shape[:-1], -1)
+
+
+class LeanConv2d(Conv2d):  # type: ignore[misc]
+    def forward(self, x: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        if self._disable_adapters or self.merged_adapters or arguments or options or _dropout(self):
+            return super().forward(x, *arguments, **options)  # type: ignore[no-any-return]
+        base, down, up = self.base_layer, self.lora_A[ADAPTER].weight, self.lora_B[ADAPTER].weight
+        if (
+            8 * len(down) >= len(up)
+            and base.weight.dtype == torch.float32
+            and not torch.is_autocast_enabled(x.device.type)
+        ):
+            # A narrow layer's two extra convolutions cost more than one weight gradient. 16 bits would round this away.
+            weight = torch.addmm(base.weight.flatten(1), up.flatten(1), down.flatten(1), alpha=self.scaling[ADAPTER])
+            return base._conv_forward(x, weight.view(base.weight.shape), base.bias)  # type: ignore[no-any-return]
+        narrow = base._conv_forward(x, down, None)
+        return base(x).add_(nn.functional.conv2d(narrow, up * self.scaling[ADAPTER]))  # type: ignore[no-any-return]
+
+
+def make_lean(model: nn.Module) -> None:
+    """Layers of any other kind, such as bitsandbytes', keep peft's own passes."""
+    for layer in model.modules():
+        if type(layer) is Linear and isinstance(layer.base_layer, nn.Linear):
+            layer.__class__ = LeanLinear
+        elif type(layer) is Conv2d and layer.base_layer.groups == 1:
+            layer.__class__ = LeanConv2d

@@ -1,0 +1,89 @@
+"""What a transformers model is, from its small files alone. No weights are downloaded, and nothing is kept."""
+
+import functools
+import math
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from studio.errors import InputError, StudioError
+from studio.models import bases
+from studio.models.header import read_header
+from studio.progress import Progress
+
+CONFIG = "config.json"
+_RETRY_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str
+    folder: Path | None
+    """With the configuration and the tokenizer. None if the hub cannot be reached."""
+    download_bytes: int | None = 0
+    parameters: int | None = None
+    trouble: str = ""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return bases.read_config(self.folder / CONFIG) if self.folder else {}
+
+
+_peeked: dict[str, tuple[float, Published]] = {}
+
+
+@functools.cache
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="diptych-")
+
+
+def _peek(name: str) -> Published:
+    """Remembered, a failure too, because the Train tab asks every second."""
+    from studio.models import download  # the hub's client is slow to import
+
+    since, known = _peeked.get(name, (0.0, None))
+    if not known or (not known.folder and time.monotonic() - since > _RETRY_SECONDS):
+        try:
+            known = Published(name, *download.peek(name, Path(_scratch().name)))
+        except StudioError as error:
+            known = Published(name, None, None, trouble=str(error))
+        _peeked[name] = time.monotonic(), known
+    if known.trouble.startswith(download.NO_SUCH_MODEL):
+        raise InputError(known.trouble)
+    return known
+
+
+def look_up(name: str, setting: str = "base") -> Published:
+    from studio.models import download
+
+    if not (folder := bases.local_path(name, setting) or download.cached(name, CONFIG)):
+        return _peek(name)
+    if not (folder / CONFIG).is_file():
+        raise InputError(f"The setting '{setting}' is '{name}', which is not a model's folder: it has no {CONFIG}.")
+    shapes = [shape for file in bases.weight_files(folder) for shape in read_header(file).shapes.values()]
+    return Published(name, folder, 0, sum(map(math.prod, shapes)))
+
+
+def with_weights(name: str, progress: Progress, setting: str = "base", code: bool = False) -> Path:
+    from studio.models import download
+
+    return bases.local_path(name, setting) or download.fetch(name, progress, CONFIG, code=code)
+
+
+def public_name(name: str) -> str:
+    """For what leaves this computer: of a local path, only its last part."""
+    return Path(name).name if Path(name).is_absolute() else name
+
+
+def load_whole(kind: Any, folder: Path, new: tuple[str, ...] = (), **options: Any) -> Any:
+    """transformers only warns of a weight that it has left random. `new` names the layers that may be."""
+    model, report = kind.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)
+    unloaded = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+    if unloaded := {key for key in unloaded if not any(part in key for part in new)}:
+        raise InputError(
+            f"The weights in {folder} do not fit their model: {len(unloaded):,} tensors would start at random, "
+            f"such as {min(unloaded)}."
+        )
+    return model

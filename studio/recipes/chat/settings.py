@@ -1,0 +1,57 @@
+"""The chat recipe's settings."""
+
+from typing import ClassVar, Literal
+
+from pydantic import field_validator
+
+from studio.data.chat.read import parse_columns
+from studio.settings import LoraSettings, Settings, restated, setting
+
+
+class ChatSettings(LoraSettings):
+    heading = "Conversations"
+    alpha_per_rank: ClassVar[float] = 2.0
+
+    steps: int = restated(LoraSettings, "steps", basic=False)
+    epochs: int | None = restated(LoraSettings, "epochs", 1, basic=True)
+    lr: float = restated(LoraSettings, "lr", 2e-4)
+    batch_size: int = restated(LoraSettings, "batch_size", 2)
+    grad_accum: int = restated(LoraSettings, "grad_accum", 4)
+    schedule: Literal["constant", "linear", "cosine"] = restated(LoraSettings, "schedule", "linear")
+    rank: int = restated(LoraSettings, "rank", 16)
+    alpha: float | None = setting(
+        None, "Alpha", "The update is scaled by alpha / rank. Empty: twice the rank.", gt=0, validate_default=True
+    )
+    dropout: float = restated(LoraSettings, "dropout", 0.05)
+
+    base: str = setting(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "Base model",
+        "The hub name or folder of any causal language model.",
+        basic=True,
+        path=True,
+    )
+    max_length: int = setting(1024, "Longest row", "In tokens. Longer rows are cut off.", basic=True, ge=16)
+    system: str = setting("", "System prompt", "For rows that have none. Empty: the template's own.", basic=True)
+    columns: str = setting("", "Columns", "Such as prompt=Question, response=Answer. Empty: guessed.")
+    held_out: int | None = setting(None, "Held out", "Rows never trained on. Empty: a tenth, 100 at most.", ge=0)
+    packing: bool = setting(True, "Packing", "Joins a batch's rows instead of padding them. Same result, less time.")
+    trust_remote_code: bool = setting(
+        False, "Run the model's code", "Lets a model run its own Python code, which can do anything on this computer."
+    )
+    preview_count: int = setting(4, "Previews", "Held-out questions answered at each preview.", ge=0)
+    preview_tokens: int = setting(128, "Preview length", "The most tokens in a preview's answer.", ge=1)
+
+    @field_validator("columns")
+    @classmethod
+    def _readable(cls, columns: str) -> str:
+        parse_columns(columns)
+        return columns
+
+
+class ChatOptions(Settings):
+    adapter: bool = setting(True, "Adapter", "Off, the base model answers.", basic=True)
+    temperature: float = setting(0.0, "Temperature", "0 takes the likeliest word each time.", basic=True, ge=0, le=2)
+    max_tokens: int = setting(256, "Longest answer", "In tokens.", basic=True, ge=1, le=8192)
+    seed: int | None = setting(None, "Seed", "Empty: another each time.", ge=0, lt=2**32)
+    earlier: tuple[str, ...] = setting((), "Earlier turns", "Questions and answers by turns, separated by |.")

@@ -1,0 +1,176 @@
+"""Trains, scores, previews and exports a chat LoRA."""
+
+import math
+from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from studio.data.chat.rows import TEXT, Turns
+from studio.data.listing import read_parts
+from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
+from studio.engine.devices import DTYPES
+from studio.errors import InputError
+from studio.models.blocks import checkpoint_blocks, repeated_blocks
+from studio.models.language import exports, losses
+from studio.models.language.adapted import Adapted
+from studio.models.language.answering import answer
+from studio.models.language.template import Tokens, open_template
+from studio.models.published import public_name, with_weights
+from studio.recipes.chat.report import with_system
+from studio.recipes.chat.settings import ChatOptions, ChatSettings
+from studio.recipes.listed import seed_sampling, write_card, write_text
+from studio.runs.previews import write_texts
+
+
+class ChatTask(Task):
+    def __init__(self, context: Context[ChatSettings]) -> None:
+        self.context, self.settings, self.progress = context, context.settings, context.progress
+        trusted, self.device = self.settings.trust_remote_code, context.device.kind
+        folder = with_weights(self.settings.base, self.progress, code=trusted)
+        self.template = open_template(folder, trusted)
+        self.adapted = Adapted(folder, self.device, context.device.dtype, self.settings.frozen_weights, trusted)
+        self.data = read_parts(context.run.data)
+        self.packs = False
+
+    def _turns(self, row: dict[str, Any]) -> Turns:
+        return with_system(row["turns"], self.settings.system)
+
+    def _encoded(self, part: str) -> list[Tokens]:
+        encoded = []
+        for row in self.progress.each("Tokenising", self.data[part]):
+            try:
+                tokens = self.template.encode(self._turns(row)).cut(self.settings.max_length)
+            except ValueError as error:
+                raise InputError(f"{row['id']} {error}. Exclude it on the Data tab.") from error
+            encoded += [tokens] * bool(tokens.ids)
+        return encoded
+
+    @cached_property
+    def training(self) -> list[Tokens]:
+        return self._encoded("training")
+
+    @cached_property
+    def held_out(self) -> list[Tokens]:
+        return sorted(self._encoded("held_out"), key=lambda row: len(row.ids))
+
+    def prepare(self) -> Sequence[Hashable]:
+        if not self.training:
+            raise InputError(f"No row has an answer within 'max_length', {self.settings.max_length} tokens. Raise it.")
+        return [0] * len(self.training)
+
+    def cost(self, index: int) -> float:
+        return len(self.training[index].ids)
+
+    def _set_up_base(self) -> None:
+        self.progress.update("Loading the base")
+        model = self.adapted.model
+        with torch.autocast(self.device, enabled=False):
+            why = losses.enable_packing(model, self.settings.max_length, self.device) if self.settings.packing else ""
+        if why:
+            self.context.run.write_log(f"Rows are padded, not packed: {why}")
+        self.packs = self.settings.packing and not why
+        checkpoint_blocks(self.blocks(), self.settings.checkpointed)
+
+    def model(self) -> torch.nn.Module:
+        if not self.adapted.loaded:
+            self._set_up_base()
+        if not self.adapted.wrapper:
+            torch.manual_seed(self.settings.seed)
+            self.adapted.attach(self.settings.rank, self.settings.alpha or 1, self.settings.dropout)
+        model: torch.nn.Module = self.adapted.model
+        return model
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return repeated_blocks(self.adapted.model)
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [ParameterGroup({name: p for name, p in self.model().named_parameters() if p.requires_grad})]
+
+    def batch(self, draws: Sequence[Draw]) -> list[Tokens]:
+        return [self.training[draw.index] for draw in draws]
+
+    def loss(self, batch: list[Tokens]) -> Loss:
+        model = self.model()
+        total = (losses.packed_loss if self.packs else losses.padded_loss)(model, batch, self.device)
+        return Loss(total, sum(sum(row.trained) for row in batch))
+
+    def evaluate(self) -> dict[str, float]:
+        rows, size = self.held_out, self.settings.at_once
+        starts = self.progress.each("Scoring held-out rows", range(0, len(rows), size))
+        if not (each := [self.loss(rows[start : start + size]) for start in starts]):
+            return {}
+        loss = sum(float(one.total) for one in each) / sum(one.count for one in each)
+        return {"val_loss": loss, "perplexity": math.exp(min(loss, 50))}
+
+    def _question(self, row: dict[str, Any]) -> tuple[Turns, str]:
+        """A row up to its first answer, and that answer. Of plain text, its first half."""
+        turns = self._turns(row)
+        if turns[0]["role"] == TEXT:
+            half = (text := turns[0]["content"]).rfind(" ", 0, len(text) // 2 + 1) % len(text)
+            return [{"role": TEXT, "content": text[: half or 1]}], text[half or 1 :]
+        roles = [turn["role"] for turn in turns]
+        at = roles.index("assistant", roles.index("user"))
+        return turns[:at], turns[at]["content"]
+
+    def preview(self, folder: Path) -> dict[str, float]:
+        rows = (self.data["held_out"] or self.data["training"])[: self.settings.preview_count]
+        asked, size, answers = [self._question(row) for row in rows], max(4, self.settings.at_once), []
+        for start in self.progress.each("Answering held-out questions", range(0, len(rows), size)):
+            openings = [
+                self.template.opening(turns)[-self.settings.max_length :] for turns, _ in asked[start : start + size]
+            ]
+            answers += answer(self.model(), self.template, openings, self.settings.preview_tokens, self.progress)
+        written = [
+            (row["id"], turns[-1]["content"], text + " […]" * (not stopped), reference)
+            for row, (turns, reference), (text, stopped) in zip(rows, asked, answers, strict=True)
+        ]
+        write_texts(folder, written, bool(self.data["held_out"]))
+        return {"answers_stopped": sum(stopped for _, stopped in answers) / len(answers)} if answers else {}
+
+    def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        probe = self.template.encode(self._turns((self.data["held_out"] or self.data["training"])[0])).ids[:128]
+
+        def logits(model: Any) -> torch.Tensor:
+            with self.context.device.autocast():
+                found: torch.Tensor = model(input_ids=torch.tensor([probe], device=self.device)).logits.float()
+            return found
+
+        name, base = f"{self.context.run.name}-{format}", public_name(self.settings.base)
+        lines = ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
+        if format == "peft":
+            checks = exports.write_peft(self.adapted, self.template, base, DTYPES[precision], folder / name, logits)
+            lines += ["from peft import PeftModel", "", f"base = AutoModelForCausalLM.from_pretrained({base!r})"]
+            lines.append(f"model = PeftModel.from_pretrained(base, {name!r})")
+        else:
+            checks = exports.write_merged(self.adapted, self.template, DTYPES[precision], folder / name, logits)
+            lines += ["", f"model = AutoModelForCausalLM.from_pretrained({name!r})"]
+        lines += [
+            f"tokenizer = AutoTokenizer.from_pretrained({name!r})",
+            f"turns = {with_system([{'role': 'user', 'content': 'Hello!'}], self.settings.system)!r}",
+            'asked = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")',
+            f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
+            'print(tokenizer.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens=True))',
+        ]
+        write_card(self.context, step, folder, f"A chat LoRA for {base}.", lines, checks)
+        return name, checks
+
+    def apply(self, inputs: Sequence[str], options: ChatOptions, folder: Path) -> list[Path]:
+        model, outputs = self.model(), []
+        for text in self.progress.each("Answering", inputs):
+            said = [*options.earlier[len(options.earlier) % 2 :], text]
+            turns = [{"role": ("user", "assistant")[index % 2], "content": one} for index, one in enumerate(said)]
+            opening = self.template.opening(with_system(turns, self.settings.system))
+            reach = getattr(self.adapted.model.config, "max_position_embeddings", math.inf)
+            if (room := min(options.max_tokens, reach - len(opening))) < 1:
+                raise InputError(
+                    f"The conversation has {len(opening):,} tokens, and the base reads {reach:,}. Start anew."
+                )
+            seed_sampling(options.seed)
+            with nullcontext() if options.adapter else self.adapted.wrapper.disable_adapter():
+                [(written, _)] = answer(model, self.template, [opening], int(room), self.progress, options.temperature)
+            outputs.append(write_text(folder, "answer", written))
+        return outputs

@@ -1,0 +1,76 @@
+"""What the recipes whose data is a listing have in common."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from studio.data.listing import Listing
+from studio.engine import memory
+from studio.engine.contract import Context, Recipe, Review
+from studio.files import readable_size, staged, unused_path
+from studio.models.published import Published
+from studio.settings import RunSettings
+
+S = TypeVar("S", bound=RunSettings)
+L = TypeVar("L", bound=Listing[Any])
+
+
+class ListedRecipe(Recipe[S, L]):
+    def split_sizes(self, report: L, settings: S) -> tuple[int, int]:
+        return len(report.training), len(report.held_out)
+
+    def savings(self, settings: S) -> list[dict[str, Any]]:
+        return memory.smaller_batches(settings) + memory.more_checkpointing(settings) + memory.fewer_bits(settings)
+
+    def reviewed(self, report: L | None, wanted: int | None, errors: Sequence[str] = ()) -> Review:
+        """A review that has looked at the data."""
+        review = Review([*errors, *(report.refusals(wanted) if report else ())])
+        if report and report.training and not report.held_out:
+            review.warnings.append("Nothing is held out, so the run cannot prove that it worked.")
+        return review
+
+
+def note_download(review: Review, model: Published, usual_bytes: int | None = None) -> None:
+    """`usual_bytes` stands in when the hub does not tell."""
+    if model.download_bytes == 0:
+        return
+    size = model.download_bytes or usual_bytes
+    review.download_bytes = None if size is None or review.download_bytes is None else review.download_bytes + size
+    review.hardware_notes.append(
+        f"{model.name} will be downloaded first" + (f" (about {readable_size(size)})." if size else ".")
+    )
+    if model.trouble:
+        review.warnings.append(f"{model.name} could not be checked. {model.trouble}")
+
+
+def seed_sampling(seed: int | None) -> None:
+    import torch
+
+    torch.manual_seed(secrets.randbits(32) if seed is None else seed)
+
+
+def write_text(folder: Path, stem: str, text: str) -> Path:
+    with staged(path := unused_path(folder, stem, ".txt"), durable=False) as stage:
+        stage.write_text(text, "utf-8", errors="replace")
+    return path
+
+
+def write_card(
+    context: Context[Any], step: int, folder: Path, what: str, example: Sequence[str], checks: Sequence[str]
+) -> None:
+    """An export's README.md and example.py."""
+    scores, code = context.run.metrics.evaluations(), "\n".join(example) + "\n"
+    before, after = scores.get(0, {}), scores.get(step, {})
+    figures = [f"| {name} | {f'{before[name]:.4g}' if name in before else ''} | {v:.4g} |" for name, v in after.items()]
+    lines = [
+        f"# {context.run.name}\n\n{what} Trained with Diptych for {step:,} steps.\n",
+        f"## Using it\n\nFrom this folder, as in `example.py`:\n\n```python\n{code}```\n",
+        *(["## On held-out examples\n\n| Figure | Before | After |\n|---|---|---|", *figures, ""] if figures else []),
+        "## Verified\n",
+        *(f"- {check}." for check in checks),
+        f"\n## Settings\n\n```json\n{json.dumps(context.settings.public(), indent=1, ensure_ascii=False)}\n```\n",
+    ]
+    (folder / "README.md").write_text("\n".join(lines), "utf-8", errors="replace")
+    (folder / "example.py").write_text(code, "utf-8", errors="replace")
