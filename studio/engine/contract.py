@@ -81,6 +81,7 @@ class Review:
     trainable_parameters: int | None = field(default=None, kw_only=True)
     download_bytes: int | None = field(default=0, kw_only=True)
     """None if something will be downloaded and its size is not known."""
+    disk_bytes: int = field(default=0, kw_only=True)
 
 
 class Score(NamedTuple):

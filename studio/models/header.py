@@ -43,6 +43,13 @@ def read_header(path: Path) -> Header:
     return header
 
 
+def is_whole(path: Path) -> bool:
+    try:
+        return bool(read_header(path))
+    except (OSError, InputError):
+        return False
+
+
 def fingerprint(path: Path) -> str:
     """By content. Of a huge file it reads the start of every tensor, which any fine-tuning changes."""
     if path.stat().st_size < _HASH_WHOLE_BELOW:

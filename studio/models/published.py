@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from studio.errors import InputError, StudioError
+from studio.files import digest_of
 from studio.models import bases
-from studio.models.header import read_header
+from studio.models.header import fingerprint, read_header
 from studio.progress import Progress
 
 CONFIG = "config.json"
@@ -72,6 +73,10 @@ def with_weights(name: str, progress: Progress, setting: str = "base", code: boo
     return bases.local_path(name, setting) or download.fetch(name, progress, CONFIG, code=code)
 
 
+def weights_fingerprint(folder: Path) -> str:
+    return digest_of([fingerprint(file) for file in bases.weight_files(folder)])[:24]
+
+
 def public_name(name: str) -> str:
     """For what leaves this computer: of a local path, only its last part."""
     return Path(name).name if Path(name).is_absolute() else name
@@ -79,7 +84,9 @@ def public_name(name: str) -> str:
 
 def load_whole(kind: Any, folder: Path, new: tuple[str, ...] = (), **options: Any) -> Any:
     """transformers only warns of a weight that it has left random. `new` names the layers that may be."""
-    model, report = kind.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)
+    model, report = kind.from_pretrained(
+        None if "state_dict" in options else folder, use_safetensors=True, output_loading_info=True, **options
+    )
     unloaded = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     if unloaded := {key for key in unloaded if not any(part in key for part in new)}:
         raise InputError(

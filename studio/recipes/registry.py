@@ -5,11 +5,12 @@ from typing import Any
 from studio.engine.contract import Recipe
 from studio.errors import InputError
 from studio.recipes.chat.recipe import Chat
+from studio.recipes.detect.recipe import Detect
 from studio.recipes.images import Images
 from studio.recipes.pairs import Pairs
 from studio.settings import nearest
 
-RECIPES: dict[str, Recipe[Any, Any]] = {recipe.name: recipe for recipe in (Pairs(), Images(), Chat())}
+RECIPES: dict[str, Recipe[Any, Any]] = {recipe.name: recipe for recipe in (Pairs(), Images(), Chat(), Detect())}
 
 
 def get_recipe(name: str) -> Recipe[Any, Any]:

@@ -30,7 +30,7 @@ def write_previews(
     """Extras that Monitor shows: `labels` for the roles, a `note`, `plots`, a `table` and a `gallery`."""
     examples = []
     for index, one in enumerate(shown):
-        one.output.save(folder / f"{index}_after.png")
+        one.output.save(folder / f"{index}_after.png", compress_level=3)
         examples.append({"id": one.id, "caption": one.caption, "scores": one.scores})
         for role, image in (("input", one.input), ("target", one.target)):
             if image and not (path := run.previews / "examples" / f"{index}_{role}.png").exists():

@@ -41,7 +41,6 @@ class Plan(Review):
     seconds: float | None = None
     """From the pace of the last run like this one, if there was one."""
     output_dir: Path | None = None
-    disk_bytes: int = 0
     source: str = ""
     """Tells datasets of one name apart, without giving away their paths."""
 
@@ -114,7 +113,7 @@ def _device(plan: Plan, settings: RunSettings, store: RunStore) -> "DeviceInfo |
 def _review_disk(plan: Plan, settings: RunSettings, workspace: Workspace) -> None:
     # Beside those kept there are the best checkpoint and the one being written.
     checkpoints = memory.trainable_bytes(settings, plan.trainable_parameters or 0) * (settings.keep_checkpoints + 2)
-    plan.disk_bytes = _LEAST_FREE_BYTES + checkpoints
+    plan.disk_bytes += _LEAST_FREE_BYTES + checkpoints
     if (free := free_bytes(workspace.root)) < plan.disk_bytes:
         plan.errors.append(
             f"Only {readable_size(free)} is free on the workspace's disk, and the run needs about "
@@ -139,7 +138,7 @@ def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, stor
     plan.warnings += review.warnings
     plan.hardware_notes += review.hardware_notes
     plan.memory_bytes, plan.download_bytes = review.memory_bytes, review.download_bytes
-    plan.trainable_parameters = review.trainable_parameters
+    plan.trainable_parameters, plan.disk_bytes = review.trainable_parameters, review.disk_bytes
     if device and device.kind == "cpu" and not any("CPU" in note for note in plan.hardware_notes):
         plan.hardware_notes.append("This trains on the CPU, which is slow and suits only small models.")
     plan.hardware_notes.append("Weights and checkpoints are large: keep them out of git.")

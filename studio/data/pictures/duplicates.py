@@ -20,7 +20,7 @@ def _join(labels: np.ndarray, members: np.ndarray) -> None:
         labels[np.isin(labels, joined)] = joined[0]
 
 
-def _alike(pictures: list[Picture], measurer: Measurer) -> np.ndarray:
+def alike(pictures: list[Picture], measurer: Measurer) -> np.ndarray:
     """A label for each picture, equal among copies of one picture."""
     first_seen: dict[str, int] = {}
     labels = np.array([first_seen.setdefault(picture.identity, i) for i, picture in enumerate(pictures)])
@@ -43,10 +43,10 @@ def duplicate_findings(items: list[Item], measurer: Measurer) -> list[Finding]:
     """Also sets each item's group."""
     if not items:
         return []
-    by_target = _alike([item.target for item in items], measurer)
+    by_target = alike([item.target for item in items], measurer)
     by_input = by_target
     if any(item.input and not item.input.derived for item in items):
-        by_input = _alike(
+        by_input = alike(
             [item.input if item.input and not item.input.derived else item.target for item in items], measurer
         )
     groups = by_target.copy()

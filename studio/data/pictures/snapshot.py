@@ -20,7 +20,7 @@ class Snapshot:
     held_out: list[Item]
 
 
-def _keep(picture: Picture, folder: Path, originals: Path) -> dict[str, Any]:
+def keep_picture(picture: Picture, folder: Path, originals: Path) -> dict[str, Any]:
     """Runs share one copy of each file through hard links, where the file system has them."""
     name = picture.digest[:32] + picture.path.suffix.lower()
     if not (originals / name).exists():
@@ -38,7 +38,7 @@ def write_snapshot(snapshot: Snapshot, folder: Path, originals: Path, progress: 
     record: dict[str, Any] = {"fingerprints": {}}
     for part, items in vars(snapshot).items():
         record[part] = [
-            vars(item) | {side: _keep(p, folder, originals) for side in _SIDES if (p := getattr(item, side))}
+            vars(item) | {side: keep_picture(p, folder, originals) for side in _SIDES if (p := getattr(item, side))}
             for item in progress.each("Keeping a copy of the dataset", items)
         ]
         contents = [[item.caption, item.repeats, *(p.identity for p in item.pictures)] for item in items]
@@ -46,14 +46,15 @@ def write_snapshot(snapshot: Snapshot, folder: Path, originals: Path, progress: 
     write_json(folder / RECORD, record)
 
 
-def read_snapshot(folder: Path) -> Snapshot:
-    def picture(stored: dict[str, Any]) -> Picture:
-        return replace(
-            Picture(**stored), path=folder / stored["path"], size=tuple(stored["size"]), warp=tuple(stored["warp"])
-        )
+def kept_picture(stored: dict[str, Any], folder: Path) -> Picture:
+    return replace(
+        Picture(**stored), path=folder / stored["path"], size=tuple(stored["size"]), warp=tuple(stored["warp"])
+    )
 
+
+def read_snapshot(folder: Path) -> Snapshot:
     def item(stored: dict[str, Any]) -> Item:
-        pictures: dict[str, Any] = {side: picture(stored[side]) for side in _SIDES if stored[side]}
+        pictures: dict[str, Any] = {side: kept_picture(stored[side], folder) for side in _SIDES if stored[side]}
         return Item(**stored | pictures)
 
     record = read_json(folder / RECORD)

@@ -10,10 +10,9 @@ from PIL import Image, ImageOps
 from safetensors.torch import load, save
 
 from studio.data.pictures.model import Picture
-from studio.errors import InputError
 from studio.files import digest_of, staged
 from studio.models.family import Family, Tensors
-from studio.models.header import read_header
+from studio.models.header import is_whole
 from studio.progress import Progress
 
 
@@ -29,13 +28,6 @@ class View:
     def image(self) -> Image.Image:
         image = self.picture.fitted(self.size)
         return ImageOps.mirror(image) if self.flipped else image
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        return bool(read_header(path))
-    except (OSError, InputError):
-        return False
 
 
 def _write(path: Path, tensors: Tensors) -> None:
@@ -66,7 +58,7 @@ class Encoded(Mapping[str | None, Tensors]):
         for prompt in (None, *prompts):
             variant = (self._family.dtype, self._family.parts.index.get("force_zeros_for_empty_prompt"))
             self._prompts[prompt] = self._texts / f"{digest_of(prompt, variant)[:32]}.safetensors"
-        missing = [prompt for prompt, path in self._prompts.items() if not _is_whole(path)]
+        missing = [prompt for prompt, path in self._prompts.items() if not is_whole(path)]
         if missing:
             for tensors, prompt in zip(
                 self._family.encode_texts(missing), self._progress.each("Encoding captions", missing), strict=True
@@ -78,7 +70,7 @@ class Encoded(Mapping[str | None, Tensors]):
     def encode_pictures(self, views: Iterable[View]) -> int:
         """Returns how many were not in the cache."""
         missing = [
-            (path, view) for path, view in {self._picture_path(v): v for v in views}.items() if not _is_whole(path)
+            (path, view) for path, view in {self._picture_path(v): v for v in views}.items() if not is_whole(path)
         ]
         if missing:
             with self._family.vae() as vae:

@@ -1,0 +1,17 @@
+recipe: detect
+order: 2
+title: RT-DETRv2
+description: A strong general detector for up to 300 objects in a picture. Needs a GPU with about 8 GB.
+model: PekingU/rtdetr_v2_r50vd
+adapt: full
+resolution: 640
+epochs: 50
+batch_size: 8
+lr: 0.0001
+warmup_steps: 200
+weight_decay: 0.0001
+max_grad_norm: 0.1
+ema: 0.999
+scale_jitter: 0.3
+confidence: 0.5
+export_precision: fp32

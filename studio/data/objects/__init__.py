@@ -1,0 +1,1 @@
+"""Photos with labelled objects, in COCO, YOLO, Pascal VOC or LabelMe format."""

@@ -1,0 +1,224 @@
+"""Checks labels against their pictures, and splits the photos."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from statistics import median
+from typing import Any
+
+from PIL import Image
+
+from studio.data.listing import Detail, Entry, Listing, histogram
+from studio.data.memo import Memo
+from studio.data.objects.draw import drawn
+from studio.data.objects.model import Labels, Thing
+from studio.data.objects.read import Gathered
+from studio.data.objects.yolo import RELATIVE
+from studio.data.pictures.duplicates import alike
+from studio.data.pictures.measure import Measurer
+from studio.data.pictures.model import Picture
+from studio.data.pictures.names import natural
+from studio.data.report import Finding, Fix, Severity, some, worst_first
+from studio.data.source import Source
+from studio.errors import InputError
+from studio.files import digest_of, safe_name, unused_path
+from studio.progress import Progress
+from studio.text import plural
+
+MOST_HELD_OUT, FEWEST_OF_A_CLASS = 100, 10
+_PARTS = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclass(kw_only=True)
+class Photo(Entry):
+    picture: Picture
+    things: list[Thing]
+    part: str = ""
+    """The dataset's own word: "train", "val" or "test"."""
+
+
+@dataclass(kw_only=True)
+class ObjectReport(Listing[Photo]):
+    noun = "photo"
+    checked = "missing pictures, empty and stray boxes, sizes that disagree, rare classes and duplicates"
+    pictured = True
+
+    classes: list[str] = field(default_factory=list)
+    test: list[Photo] = field(default_factory=list)
+    smallest: float = 1.0
+    """The usual size of the smallest class's objects, as a share of their picture's longest side."""
+
+    def detail(self, entry: Photo) -> Detail:
+        part = f" · the dataset's {_PARTS[entry.part]} set" if entry.part else ""
+        size = "×".join(map(str, entry.picture.size))  # noqa: RUF001
+        return Detail(f"{entry.key} · {size} · {plural(len(entry.things), 'object')}{part}")
+
+    def picture(self, entry: Photo, longest: int) -> Image.Image:
+        image = entry.picture.load(longest)
+        scale = image.width / entry.picture.size[0]
+        classes = [*self.classes, *{thing.label for thing in entry.things}]
+        return drawn(image, [thing.moved(scale, scale) for thing in entry.things], classes, longest)
+
+    def items_json(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": photo.title,
+                "input": photo.key,
+                "target": None,
+                "caption": "",
+                "objects": len(photo.things),
+                "split": photo.part,
+                "boxes": [{"label": t.label, "box": [round(v, 2) for v in t.box]} for t in photo.things],
+            }
+            for photo in self.usable
+        ]
+
+    def dump(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for photo in self.usable:
+            images = {"input": photo.picture.load(), "target": self.picture(photo, max(photo.picture.size))}
+            for role, image in images.items():
+                image.save(
+                    unused_path(folder, f"{safe_name(photo.title, longest=120)}_{role}", ".png"), compress_level=1
+                )
+
+
+_WORDS: dict[str, tuple[str, Severity, str]] = {
+    "missing": ("missing", "error", "Labelled, but not in the dataset"),
+    "unlabelled": ("unlabelled", "warning", "Without a label file, and so left out"),
+    "shape": ("size-mismatch", "error", "The label file is for a picture of another shape, so these are left out"),
+    "scale": ("size-mismatch", "warning", "The label file states another size, so the labels were scaled to fit"),
+    "empty": ("empty-box", "warning", "Boxes without an area are left out"),
+    "outside": ("outside", "warning", "Boxes outside the picture are left out"),
+    "over": ("outside", "note", "Boxes that reach over the edge were trimmed"),
+}
+Flaws = dict[str, list[tuple[str, str]]]
+"""For each key of _WORDS, the pictures and what to call each."""
+
+
+def _checked(labels: Labels, picture: Picture, flaws: Flaws) -> list[Thing] | None:
+    (width, height), name = picture.size, picture.name
+    across, down = (width / labels.size[0], height / labels.size[1]) if labels.size else (1, 1)
+    if labels.size != RELATIVE and (across, down) != (1, 1) and labels.size:
+        stretched = abs(across / down - 1) > 0.02
+        sizes = f"{name} ({width} x {height}, not {labels.size[0]:g} x {labels.size[1]:g})"
+        flaws["shape" if stretched else "scale"].append((name, sizes))
+        if stretched:
+            return None
+    things = []
+    for thing in (t.moved(across, down) if t.area and (across, down) != (1, 1) else t for t in labels.things):
+        inside = thing.within(width, height)
+        over = max(abs(a - b) for a, b in zip(thing.box, inside.box, strict=True)) > 1.5
+        if flaw := "empty" if not thing.area else "outside" if not inside.area else "over" * over:
+            flaws[flaw].append((name, f"a {thing.label} in {name}"))
+        things += [inside] * bool(inside.area)
+    return things
+
+
+def _photos(gathered: Gathered, measurer: Measurer) -> tuple[list[Photo], str]:
+    labelled, formats = gathered.chosen()
+    pictures, problems = measurer.open({name: gathered.pictures[name] for name in labelled})
+    for name, reason in problems.items():
+        gathered.findings.append(Finding("unreadable", "error", [name], f"{name} cannot be read: {reason}."))
+    flaws: Flaws = defaultdict(list)
+    flaws["missing"] = [(one.written, f"{one.written} in {one.file}") for one in gathered.labels if not one.picture]
+    flaws["unlabelled"] = [
+        (name, name) for name in sorted(gathered.pictures.keys() - labelled.keys() - gathered.spoilt)
+    ]
+    photos = []
+    for name in sorted(pictures, key=natural):
+        if (things := _checked(labelled[name], pictures[name], flaws)) is not None:
+            identity = digest_of(pictures[name].identity, sorted((t.label, *map(round, t.box)) for t in things))
+            title, part = PurePosixPath(name).stem, labelled[name].part
+            photos.append(
+                Photo(key=name, title=title, identity=identity, picture=pictures[name], things=things, part=part)
+            )
+    keys = {photo.key for photo in photos}
+    for flaw, (kind, severity, words) in _WORDS.items():
+        if names := list(dict.fromkeys(name for name, _ in flaws[flaw])):
+            message = f"{words}: {some([text for _, text in flaws[flaw]])}."
+            gathered.findings.append(Finding(kind, severity, names, message, [name for name in names if name in keys]))
+    return photos, " and ".join(formats)
+
+
+def _group(photos: Sequence[Photo], measurer: Measurer) -> None:
+    """Copies share a group: pictures that look alike, and Roboflow's augmented versions of one photo."""
+    labels = alike([photo.picture for photo in photos], measurer) if photos else []
+    origins: dict[str, int] = {}
+    for index, photo in enumerate(photos):
+        if ".rf." in photo.title:
+            first = origins.setdefault(re.sub(r"\.rf\..*", "", photo.title), index)
+            labels[labels == labels[index]] = labels[first]
+    for photo, label in zip(photos, labels, strict=True):
+        photo.group = photos[label].key
+
+
+def _split(report: ObjectReport, wanted: int | None) -> None:
+    usable = report.usable
+    report.test = [photo for photo in usable if photo.part == "test" and not photo.held_out]
+    rest = replace(report, entries=[photo for photo in usable if photo.part != "test" or photo.held_out])
+    if any(photo.part == "val" for photo in usable):
+        rest.training, rest.held_out = ([p for p in rest.entries if p.held_out == side] for side in (False, True))
+    else:
+        rest.split(wanted, MOST_HELD_OUT)
+    unseen = {photo.group: photo for photo in rest.held_out + report.test}
+    report.training, report.held_out = [p for p in rest.training if p.group not in unseen], rest.held_out
+    if leaks := [photo for photo in rest.training if photo.group in unseen]:
+        pairs = some([f"{photo.key} and {unseen[photo.group].key}" for photo in leaks], 2)
+        message = (
+            f"{plural(len(leaks), 'training photo')} also appear in another split, and so are not trained on: {pairs}."
+        )
+        files = [name for photo in leaks for name in (photo.key, unseen[photo.group].key)]
+        report.findings.append(Finding("duplicate", "warning", files, message, [photo.key for photo in leaks]))
+    firsts: dict[str, str] = {}
+    if spare := [p.key for p in report.training if firsts.setdefault(p.picture.identity, p.key) != p.key]:
+        fix = Fix("Keep one of each", {"op": "exclude", "keys": spare})
+        report.findings.append(Finding("duplicate", "warning", spare, f"Exact copies: {some(spare)}.", spare, [fix]))
+
+
+def _describe_classes(report: ObjectReport) -> None:
+    sizes = defaultdict(list)
+    for photo in report.usable:
+        for thing in photo.things:
+            sizes[thing.label].append(math.sqrt(thing.area) / max(photo.picture.size))
+    report.classes, counts = sorted(sizes), Counter({label: len(found) for label, found in sizes.items()})
+    common = [found for found in sizes.values() if len(found) >= FEWEST_OF_A_CLASS] or sizes.values()
+    report.smallest = min(map(median, common), default=1.0)
+    each = histogram(len(photo.things) for photo in report.usable)
+    report.charts = {"Objects of each class": counts.most_common(40), "Objects in a photo": each}
+    if counts:
+        message = some([f"{label}: {count:,}" for label, count in counts.most_common()], 12) + "."
+        report.findings.append(Finding("classes", "note", [], message, measures={"counts": dict(counts)}))
+    trained = Counter(thing.label for photo in report.training for thing in photo.things)
+    if rare := [f"{label} ({trained[label]})" for label in report.classes if trained[label] < FEWEST_OF_A_CLASS]:
+        report.findings.append(Finding("rare-class", "warning", [], f"Too few to train on well: {some(rare, 6)}."))
+
+
+def inspect_objects(source: Source, held_out: int | None, progress: Progress) -> ObjectReport:
+    gathered = Gathered(source, progress)
+    if not (gathered.pictures or gathered.labels or gathered.findings):
+        raise InputError(f"There are no labelled photos in {source.name}. Diptych reads COCO, YOLO, VOC and LabelMe.")
+    with closing(Memo(source.cache, source.read_only)) as memo:
+        photos, formats = _photos(gathered, measurer := Measurer(memo, progress))
+        _group(photos, measurer)
+    for photo in photos if any(photo.part in ("train", "") for photo in photos) else ():
+        photo.held_out = photo.part == "val"
+    for photo in photos if not any(photo.part in ("train", "") for photo in photos) else ():
+        photo.part = ""  # all there is cannot be kept back
+    report = ObjectReport(entries=photos, findings=gathered.findings)
+    report.apply_marks(source.edits)
+    _split(report, held_out)
+    _describe_classes(report)
+    objects = sum(len(photo.things) for photo in report.usable)
+    report.layout = f"{plural(report.count, 'photo')} with {plural(objects, 'object')}" + f", from {formats}" * bool(
+        formats
+    )
+    report.layout += (
+        f"; the dataset's test set of {len(report.test):,} is scored only at the end." if report.test else "."
+    )
+    report.findings = worst_first(report.findings)
+    return report

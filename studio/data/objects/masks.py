@@ -1,0 +1,79 @@
+"""Between outlines, pixel masks and COCO's run lengths."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from studio.data.objects.model import Box
+
+Rings = Sequence[Sequence[float]]
+
+
+def traced(mask: np.ndarray, left: float = 0, top: float = 0, across: float = 1, down: float = 1) -> list[list[float]]:
+    """The outline of a mask's part above one half. Each of its cells is `across` by `down` pixels."""
+    from skimage.measure import find_contours
+
+    rings = []
+    for ring in find_contours(np.pad(mask.astype(np.float32), 1), 0.5):
+        points = (ring[:-1, ::-1] - 0.5) * (across, down) + (left, top)
+        before, after = points - np.roll(points, 1, 0), np.roll(points, -1, 0) - points
+        corners = points[np.abs(before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]) > 1e-6]
+        rings += [corners.round(2).ravel().tolist()] * (len(corners) > 2)
+    return rings
+
+
+def filled(rings: Rings, box: Box, width: int, height: int) -> np.ndarray:
+    """Which centres of a grid over the box lie inside the outline, by the even-odd rule."""
+    crossings, rows = np.zeros((height, width + 1), np.int32), np.arange(height)[:, None] + 0.5
+    scale = width / max(box[2] - box[0], 1e-6), height / max(box[3] - box[1], 1e-6)
+    for ring in rings:
+        start = (np.array(ring).reshape(-1, 2) - box[:2]) * scale
+        end = np.roll(start, -1, 0)
+        row, edge = np.nonzero((start[:, 1] <= rows) != (end[:, 1] <= rows))
+        (x0, y0), (x1, y1) = start[edge].T, end[edge].T
+        column = np.ceil(x0 + (row + 0.5 - y0) * (x1 - x0) / (y1 - y0) - 0.5).clip(0, width).astype(int)
+        np.add.at(crossings, (row, column), 1)
+    return np.asarray(crossings.cumsum(1)[:, :width] % 2 == 1)
+
+
+def whole_pixels(box: Box, width: int, height: int) -> tuple[int, int, int, int]:
+    """At least one, and none outside the picture."""
+    left, top = min(max(0, math.floor(box[0] + 0.5)), width - 1), min(max(0, math.floor(box[1] + 0.5)), height - 1)
+    return left, top, min(max(round(box[2]), left + 1), width), min(max(round(box[3]), top + 1), height)
+
+
+def run_lengths(mask: np.ndarray, left: int, top: int, width: int, height: int) -> dict[str, Any]:
+    """COCO's encoding of a picture that is empty but for this mask, without laying out the whole picture."""
+    from faster_coco_eval.core import mask as coco
+
+    columns = np.zeros((mask.shape[1], height), bool)
+    columns[:, top : top + len(mask)] = mask.T
+    changes = np.flatnonzero(np.diff(columns.ravel(), prepend=False, append=False)) + left * height
+    counts = np.diff(changes, prepend=0, append=width * height).tolist()
+    return dict(coco.frPyObjects({"size": [height, width], "counts": counts}, height, width))
+
+
+def _unpacked(text: str) -> list[int]:
+    """Five bits to a character, signed, and from the fourth on as the difference from two before."""
+    counts: list[int] = []
+    value = shift = 0
+    for code in (ord(character) - 48 for character in text):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            value -= (1 << shift) * bool(code & 16)
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts
+
+
+def traced_run_lengths(encoded: dict[str, Any], most_pixels: int) -> list[list[float]]:
+    """Decoded here, where counts that do not add up are an error and not a write past a buffer."""
+    height, width = map(int, encoded["size"])
+    counts = _unpacked(encoded["counts"]) if isinstance(encoded["counts"], str) else list(map(int, encoded["counts"]))
+    if not 0 < sum(counts) == width * height <= most_pixels or min(counts) < 0:
+        raise ValueError("its run lengths do not add up")
+    mask = np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(width, height).T
+    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    return traced(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], columns[0], rows[0]) if len(rows) else []

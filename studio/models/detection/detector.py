@@ -1,0 +1,78 @@
+"""The one face that every kind of detector shows."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+MASK = 16
+"""Masks are this many cells across their box."""
+FLOOR, MOST = 0.02, 2000
+"""The least score that is reported, and the most objects in one tile."""
+
+
+class Target(NamedTuple):
+    boxes: Tensor
+    labels: Tensor
+    masks: Tensor
+    outlined: Tensor
+    """The positions of the objects that `masks` are for."""
+
+
+class Found(NamedTuple):
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    masks: Tensor | None = None
+
+    def only(self, chosen: Tensor) -> "Found":
+        masks = None if self.masks is None else self.masks[chosen]
+        return Found(self.boxes[chosen], self.scores[chosen], self.labels[chosen], masks)
+
+
+@dataclass
+class Result:
+    losses: dict[str, Tensor]
+    """Sums: "loss", and its parts."""
+    count: float
+    found: list[Found]
+
+
+class Detector(nn.Module, ABC):
+    outlines = False
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Tensor], targets: Sequence[Target] | None, find: bool) -> Result:
+        """`inputs` holds the pixels, from 0 to 1, or else what a frozen backbone made of them."""
+
+    @abstractmethod
+    def pretrained(self) -> nn.Module | None:
+        """The part that is adapted gently, if at all."""
+
+    @abstractmethod
+    def save(self, folder: Path, dtype: torch.dtype, facts: dict[str, Any]) -> Callable[[], "Detector"]:
+        """Returns a function that reads it back as a user would."""
+
+    def merged(self) -> Self:
+        """A copy on the CPU, in fp32, with any LoRA built in."""
+        twin = copy.deepcopy(self).to("cpu", torch.float32).eval()
+        for name, layer in list(twin.named_modules()):
+            if hasattr(layer, "lora_A"):
+                adapted: Any = layer
+                adapted.merge()
+                twin.set_submodule(name, adapted.base_layer)
+        return twin
+
+
+def adapt(module: nn.Module, how: str, rank: int, layers: Callable[[str, nn.Module], bool]) -> None:
+    module.requires_grad_(how == "full")
+    if how == "lora":
+        import peft
+
+        names = [name for name, layer in module.named_modules() if layers(name, layer)]
+        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=names), module)

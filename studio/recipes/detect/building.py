@@ -1,0 +1,47 @@
+"""Builds the detector that the settings name, with the right parts left to train."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from studio.errors import InputError
+from studio.models.detection.dense import DenseDetector
+from studio.models.detection.detector import Detector, adapt
+from studio.models.detection.own import OwnDetector
+from studio.models.detection.queried import HEADS, QueriedDetector
+from studio.models.published import with_weights
+from studio.progress import Progress
+from studio.recipes.detect.settings import DENSE, OWN, OWN_DETECTORS, DetectSettings
+
+_MOST_EMPHASIS = 4
+
+
+def build_detector(
+    settings: DetectSettings, classes: Sequence[str], counts: Counter[str], outlines: bool, progress: Progress
+) -> Detector:
+    if settings.model.startswith(OWN):
+        if settings.model not in OWN_DETECTORS:
+            raise InputError(f"The model {settings.model} is not known here. Call register_detector first.")
+        torch.manual_seed(settings.seed)
+        return OwnDetector(OWN_DETECTORS[settings.model], len(classes), outlines)
+    folder = with_weights(settings.backbone if settings.model == DENSE else settings.model, progress, "model")
+    progress.update("Loading the detector")
+    torch.manual_seed(settings.seed)
+    if settings.model == DENSE:
+        dense = DenseDetector.on_backbone(folder, classes, settings.width, outlines)
+        adapt(dense.backbone, settings.adapt, settings.rank, lambda _, layer: isinstance(layer, nn.Conv2d))
+        # mAP weighs all classes alike, so the rare ones count for more in the loss.
+        rarity = [max(counts.values(), default=1) / max(1, counts[name]) for name in classes]
+        dense.emphasis.copy_(torch.tensor(rarity).sqrt().clamp(max=_MOST_EMPHASIS))
+        return dense
+    queried = QueriedDetector.published(folder, classes)
+
+    def is_head(name: str) -> bool:
+        return any(head in name for head in HEADS)
+
+    adapt(queried.network, settings.adapt, settings.rank, lambda n, m: type(m) is nn.Linear and not is_head(n))
+    for name, weight in queried.network.named_parameters():
+        weight.requires_grad |= is_head(name)
+    return queried

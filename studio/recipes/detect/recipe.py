@@ -1,0 +1,196 @@
+"""The torch-free half of the detect recipe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from studio.data.listing import write_parts
+from studio.data.objects.inspect import ObjectReport, inspect_objects
+from studio.data.objects.sample import write_sample
+from studio.data.pictures.snapshot import keep_picture
+from studio.data.source import Source
+from studio.engine import memory
+from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.errors import InputError
+from studio.home import Workspace
+from studio.models.published import Published, look_up
+from studio.progress import Progress
+from studio.recipes.detect.settings import DENSE, OWN, OWN_DETECTORS, DetectOptions, DetectSettings
+from studio.recipes.listed import ListedRecipe, note_download
+from studio.runs.choice import Criterion
+from studio.runs.curves import Plot, epoch_means, series
+from studio.runs.folder import Run
+
+if TYPE_CHECKING:
+    from studio.engine.devices import DeviceInfo
+
+_OBJECT_PIXELS = 22  # nearly three of the head's cells
+_RUNTIME_BYTES = int(0.8e9)
+# For each pixel of a batch in fp32, as measured on a CPU.
+_BYTES_A_PIXEL = {"cached": 300, "frozen": 700, "trained": 2300}
+
+
+def resolution_for(report: ObjectReport | None, settings: DetectSettings) -> int:
+    if settings.resolution or not (report and report.training):
+        return settings.resolution or settings.tile
+    native = max(max(photo.picture.size) for photo in report.training)
+    return math.ceil(min(max(_OBJECT_PIXELS / report.smallest, 320), native, 2048) / 32) * 32
+
+
+def _pretrained(settings: DetectSettings) -> Published:
+    return look_up(settings.backbone, "backbone") if settings.model == DENSE else look_up(settings.model, "model")
+
+
+def _trainable(model: Published, settings: DetectSettings, classes: int, outlines: bool) -> int | None:
+    """Exact for a dense head on a frozen backbone; a pretrained part is counted roughly."""
+    total = model.parameters or 0
+    adapted = {"frozen": 0, "lora": settings.rank * total // 400, "full": total}[settings.adapt]
+    if settings.model != DENSE:
+        return adapted or None
+    width, channels = settings.width, sum(model.config.get("hidden_sizes", (256, 512, 1024))[1:3])
+    head = (channels + 6) * width + 4 * (9 * width + 2) * width + (width + 1) * (classes + 4)
+    return head + outlines * (16 * width + 1 + 257) * 256 + int(adapted * 0.34)
+
+
+class Detect(ListedRecipe[DetectSettings, ObjectReport]):
+    name = "detect"
+    title = "Objects to count"
+    settings = DetectSettings
+    apply_options = DetectOptions
+    criterion = Criterion("map", lower_is_better=False, label="The held-out mAP", margin=0)
+    inspected_settings = frozen_settings = ("held_out",)
+    takes_pictures = True
+    use = "find"
+    welcome = Welcome(
+        "Teach a model to find and count things",
+        "Drop labelled photos, as a folder or a ZIP",
+        "COCO, YOLO, Pascal VOC or LabelMe, as Roboflow, CVAT and Label Studio export them.",
+        "My photos",
+    )
+    scores: ClassVar[Mapping[str, Score]] = {
+        "map50": Score("mAP50"),
+        "map": Score("mAP"),
+        "mask_map50": Score("Mask mAP50"),
+        "count_error": Score("Count error", "of 1", higher=False),
+    }
+    baselines: ClassVar[Mapping[str, str]] = {"test_{}": "on the test set"}
+
+    def write_sample(self, folder: Path, progress: Progress) -> None:
+        write_sample(folder, progress)
+
+    def inspect(self, source: Source, settings: DetectSettings, progress: Progress) -> ObjectReport:
+        return inspect_objects(source, settings.held_out, progress)
+
+    def savings(self, settings: DetectSettings) -> list[dict[str, Any]]:
+        return memory.smaller_batches(settings) if settings.caches else super().savings(settings)
+
+    def memory(self, report: ObjectReport | None, settings: DetectSettings, device: DeviceInfo) -> int | None:
+        try:
+            model = None if settings.model.startswith(OWN) else _pretrained(settings)
+        except InputError:
+            return None
+        if not (model and model.parameters):
+            return None
+        shape = max((min(p.picture.size) / max(p.picture.size) for p in report.training), default=1) if report else 1
+        side = resolution_for(report, settings)
+        pixels = settings.at_once * min(side, settings.tile) * min(side * shape, settings.tile)
+        each = _BYTES_A_PIXEL["cached" if settings.caches else "frozen" if settings.adapt == "frozen" else "trained"]
+        activations = pixels * each * memory.bytes_a_value(settings, device) / 4 * (1 - 0.6 * settings.checkpointed)
+        trained = memory.trainable_bytes(settings, _trainable(model, settings, 1, False) or 0)
+        return int(_RUNTIME_BYTES + 8 * model.parameters + trained + activations)
+
+    def _review_model(self, review: Review, report: ObjectReport | None, settings: DetectSettings) -> None:
+        if settings.model.startswith(OWN):
+            if settings.model not in OWN_DETECTORS or settings.processes > 1:
+                raise InputError(
+                    f"The model {settings.model} trains only in the process that called register_detector."
+                )
+            return
+        note_download(review, model := _pretrained(settings))
+        config, photos = model.config, report.training if report else []
+        if config and settings.model == DENSE and config.get("model_type") != "resnet":
+            raise InputError(f"The setting 'backbone' is {model.name}, which is not a ResNet.")
+        if config and settings.model != DENSE and "ObjectDetection" not in str(config.get("architectures")):
+            raise InputError(f"The setting 'model' is {model.name}, which is not an object detector.")
+        outlines = settings.masks and any(thing.outline for photo in photos for thing in photo.things)
+        review.trainable_parameters = _trainable(model, settings, len(report.classes) if report else 1, outlines)
+        cap, most = (
+            config.get("num_queries") or config.get("num_detection_tokens"),
+            max((len(p.things) for p in photos), default=0),
+        )
+        if cap and most > cap:
+            review.warnings.append(
+                f"{model.name} finds at most {cap} objects, and a photo has {most}. Use detect-quick."
+            )
+
+    def review(self, report: ObjectReport | None, settings: DetectSettings, device: DeviceInfo | None) -> Review:
+        review = Review(report.refusals(settings.held_out) if report else [])
+        for part, photos in (
+            (("training", report.training), ("held-out", report.held_out)) if report and report.training else ()
+        ):
+            if not any(not thing.crowd for photo in photos for thing in photo.things):
+                review.errors.append(f"No {part} photo has a labelled object. Add photos, or hold out others.")
+        try:
+            self._review_model(review, report, settings)
+        except InputError as error:
+            review.errors += error.problems
+        if report and settings.caches:
+            views = settings.views * len(report.training) + len(report.held_out) + len(report.test)
+            review.disk_bytes = 12 * views * resolution_for(report, settings) ** 2
+        if device:
+            memory.note_memory(review, self.memory(report, settings, device), settings, device, "tile")
+        return review
+
+    def freeze(
+        self, report: ObjectReport, settings: DetectSettings, run: Run, workspace: Workspace, progress: Progress
+    ) -> DetectSettings:
+        run.data.mkdir(parents=True)
+        parts = {
+            part: [
+                {
+                    "identity": photo.identity,
+                    "picture": keep_picture(photo.picture, run.data, workspace.originals),
+                    "things": [vars(thing) for thing in photo.things],
+                }
+                for photo in progress.each("Keeping a copy of the dataset", getattr(report, part))
+            ]
+            for part in ("training", "held_out", "test")
+        }
+        write_parts(run.data, parts, classes=report.classes)
+        return self.anchored(settings).model_copy(update={"resolution": resolution_for(report, settings)})
+
+    def formats(self, settings: DetectSettings) -> list[ExportFormat]:
+        loader = "Diptych's DenseDetector.load" if settings.model == DENSE else "AutoModelForObjectDetection"
+        own = settings.model.startswith(OWN)
+        about = f"With its configuration and class names, for {'your own module' if own else loader}."
+        onnx = ExportFormat("onnx", "ONNX file", "For onnxruntime, without PyTorch. Pixels go in, and boxes come out.")
+        return [ExportFormat("safetensors", "Weights folder", about, automatic=True), *[onnx] * (not own)]
+
+    def plots(self, run: Run) -> list[Plot]:
+        record, rows, scores = run.record(), run.metrics.rows("train"), run.metrics.evaluations()
+        epoch = self.settings.parse(record.settings).steps_per_epoch(record.examples)
+        plots = [
+            Plot(
+                title=f"Loss: {name.replace('loss', 'total')}",
+                axes=["Epoch", "Mean"],
+                series=[
+                    series("Training", epoch_means(rows, name, epoch)),
+                    series("Validation", {s / epoch: row.get(f"val_{name}") for s, row in scores.items() if s}),
+                ],
+            )
+            for name in (key[4:] for key in scores.get(0, {}) if key.startswith("val_"))
+        ]
+        times = [row for row in run.metrics.rows("time") if row["step"]]
+        spent = [series(k.capitalize(), {r["step"] / epoch: r[k] for r in times}) for k in ("training", "validation")]
+        shown = [name for name in ("map50", "map", "mask_map50", "mask_map") if name in scores.get(0, {})]
+        precision = [series(name, {step / epoch: row.get(name) for step, row in scores.items()}) for name in shown]
+        others = [("Held-out mAP", "", precision), ("Time", "Seconds", spent)] * bool(scores)
+        return plots + [Plot(title=title, axes=["Epoch", unit], series=lines) for title, unit, lines in others]
+
+    def build(self, context: Context[DetectSettings]) -> Task:
+        from studio.recipes.detect.task import DetectTask
+
+        return DetectTask(context)

@@ -1,0 +1,116 @@
+"""COCO's figures, and the error of the counts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+from PIL import Image
+
+from studio.data.objects import masks
+from studio.data.objects.coco import as_coco
+from studio.data.objects.model import Thing
+from studio.errors import StudioError
+from studio.models.detection.boxes import iou
+from studio.models.detection.detector import MASK, Found
+from studio.recipes.detect.views import Size
+
+_NO_CAP = 10**6
+
+
+def things_of(found: Found, classes: Sequence[str], least: float = 0, outlines: bool = True) -> list[Thing]:
+    found, things = found.only(found.scores >= least), []
+    for index, (box, score, label) in enumerate(zip(*(part.tolist() for part in found[:3]), strict=True)):
+        cell = (box[2] - box[0]) / MASK, (box[3] - box[1]) / MASK
+        rings = (
+            masks.traced(found.masks[index].numpy(), *box[:2], *cell) if outlines and found.masks is not None else []
+        )
+        things.append(Thing(classes[label], tuple(box), rings, score=score))
+    return things
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One photo, at the size at which the model saw it."""
+
+    size: Size
+    truth: list[Thing]
+    found: Found
+
+    def mistakes(self, classes: Sequence[str], confidence: float) -> tuple[int, int]:
+        """Objects missed, and objects made up."""
+        sure, truth = self.found.only(self.found.scores >= confidence), [t for t in self.truth if not t.crowd]
+        true_boxes = sure.boxes.new_tensor([thing.box for thing in truth]).reshape(-1, 4)
+        same_class = sure.labels[:, None] == sure.labels.new_tensor([classes.index(thing.label) for thing in truth])
+        matches = (iou(sure.boxes[:, None], true_boxes) >= 0.5) & same_class
+        hits = int(min(matches.any(0).sum(), matches.any(1).sum()))
+        return len(truth) - hits, len(sure.boxes) - hits
+
+
+def _true_mask(thing: Thing, size: Size) -> dict[str, Any]:
+    left, top, right, bottom = box = masks.whole_pixels(thing.box, *size)
+    inside = masks.filled(thing.outline, box, right - left, bottom - top) if thing.outline else None
+    return masks.run_lengths(
+        np.ones((bottom - top, right - left), bool) if inside is None else inside, left, top, *size
+    )
+
+
+def _found_masks(one: Judged) -> list[dict[str, Any]]:
+    encoded = []
+    for box, grid in zip(one.found.boxes.tolist(), () if one.found.masks is None else one.found.masks, strict=False):
+        left, top, right, bottom = masks.whole_pixels(box, *one.size)
+        resized = Image.fromarray(grid.numpy()).resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+        encoded.append(masks.run_lengths(np.asarray(resized) > 0.5, left, top, *one.size))
+    return encoded
+
+
+def precisions(judged: Sequence[Judged], classes: Sequence[str], kind: str) -> np.ndarray:
+    """By overlap threshold, recall and class. NaN for a class that none of the photos has."""
+    truth = as_coco([("", one.size, one.truth) for one in judged], classes)
+    found = as_coco([("", one.size, things_of(one.found, classes, outlines=False)) for one in judged], classes)
+    if kind == "segm":
+        things = [(thing, one.size) for one in judged for thing in one.truth]
+        for annotation, (thing, size) in zip(truth["annotations"], things, strict=True):
+            # An object that has only a box neither helps nor harms.
+            annotation |= {"segmentation": _true_mask(thing, size), "iscrowd": int(thing.crowd or not thing.outline)}
+        for annotation, mask in zip(
+            found["annotations"], (m for one in judged for m in _found_masks(one)), strict=True
+        ):
+            annotation["segmentation"] = mask
+    evaluation = COCOeval_faster(COCO(truth), COCO(found), kind, print_function=lambda *_: None)
+    evaluation.params.maxDets = [_NO_CAP]
+    evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, float("inf")]], ["all"]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    table = np.asarray(evaluation.eval["precision"])[..., 0, 0]
+    return np.where(table < 0, np.nan, table)
+
+
+@dataclass(frozen=True)
+class Scored:
+    figures: dict[str, float]
+    curves: dict[str, list[float]]
+    """Each class's precision at recalls of 0, 0.01 ... 1, at an overlap of one half."""
+    counts: dict[str, tuple[int, int]]
+    """Each class's objects: labelled, and found."""
+
+
+def score(judged: Sequence[Judged], classes: Sequence[str], confidence: float) -> Scored:
+    true = [Counter(thing.label for thing in one.truth if not thing.crowd) for one in judged]
+    if not any(true):
+        raise StudioError("The held-out photos have no labelled object, so there is nothing to score. Hold out others.")
+    sure = [Counter(classes[i] for i in one.found.labels[one.found.scores >= confidence].tolist()) for one in judged]
+    boxes = precisions(judged, classes, "bbox")
+    figures = {"map50": float(np.nanmean(boxes[0])), "map": float(np.nanmean(boxes))}
+    if judged[0].found.masks is not None and any(t.outline and not t.crowd for one in judged for t in one.truth):
+        outlines = precisions(judged, classes, "segm")
+        figures |= {"mask_map50": float(np.nanmean(outlines[0])), "mask_map": float(np.nanmean(outlines))}
+    errors = sum(abs(a.total() - b.total()) for a, b in zip(true, sure, strict=True))
+    figures["count_error"] = errors / sum(counts.total() for counts in true)
+    present = {name: boxes[..., index] for index, name in enumerate(classes) if not np.isnan(boxes[0, 0, index])}
+    for name, table in present.items():
+        figures |= {f"map50/{name}": float(table[0].mean()), f"map/{name}": float(table.mean())}
+    counts = {name: (sum(c[name] for c in true), sum(c[name] for c in sure)) for name in classes}
+    return Scored(figures, {name: table[0].round(3).tolist() for name, table in present.items()}, counts)

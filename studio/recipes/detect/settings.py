@@ -1,0 +1,73 @@
+"""The detect recipe's settings."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from studio.settings import LoraSettings, RunSettings, Settings, restated, setting
+
+DENSE, OWN = "dense", "own:"
+OWN_DETECTORS: dict[str, Callable[[int], Any]] = {}
+
+
+def register_detector(name: str, build: Callable[[int], Any]) -> str:
+    """Returns the value for the setting `model`.
+
+    `build` takes the number of classes, the background included, and returns a module in torchvision's convention.
+    """
+    OWN_DETECTORS[OWN + name] = build
+    return OWN + name
+
+
+class DetectSettings(RunSettings):
+    heading = "The detector"
+
+    steps: int = restated(RunSettings, "steps", basic=False)
+    epochs: int | None = restated(RunSettings, "epochs", 30, basic=True)
+    lr: float = restated(RunSettings, "lr", 3e-3)
+    batch_size: int = restated(RunSettings, "batch_size", 4)
+    schedule: Literal["constant", "linear", "cosine"] = restated(RunSettings, "schedule", "cosine")
+    evals_per_epoch: float | None = restated(RunSettings, "evals_per_epoch", 1.0)
+
+    model: str = setting(
+        DENSE, "Model", "dense, or the hub name or folder of a transformers detector.", basic=True, path=True
+    )
+    backbone: str = setting("microsoft/resnet-50", "Backbone", "The ResNet under the dense head.", path=True)
+    adapt: Literal["frozen", "lora", "full"] = setting(
+        "frozen", "Pretrained part", "frozen trains only the head, and is many times quicker.", basic=True
+    )
+    rank: int = restated(LoraSettings, "rank", basic=False)
+    backbone_lr_scale: float = setting(0.1, "Backbone rate", "As a multiple of lr, when it is trained.", gt=0)
+    width: int = setting(64, "Head width", "Channels in the dense head.", ge=8, multiple_of=8)
+    resolution: int | None = setting(
+        None,
+        "Resolution",
+        "The longest side that photos are scaled to. Empty: what the smallest objects need.",
+        basic=True,
+        ge=32,
+        le=8192,
+    )
+    tile: int = setting(640, "Tile", "Larger photos are seen in pieces of this size.", ge=64, multiple_of=32)
+    masks: bool = setting(True, "Outlines", "Learn outlines too, where the labels have them.")
+    flips: Literal["none", "sideways", "both"] = setting("sideways", "Flips", "both suits photos taken from above.")
+    scale_jitter: float = setting(0.15, "Scale jitter", "Photos are enlarged or shrunk by up to this.", ge=0, le=0.75)
+    colour_jitter: float = setting(0.2, "Colour jitter", "The same for brightness, contrast and colour.", ge=0, le=0.9)
+    views: int = setting(4, "Cached views", "Augmented versions of each photo, with a frozen backbone.", ge=1, le=64)
+    confidence: float = setting(0.3, "Confidence", "Only objects this sure are counted and drawn.", gt=0, lt=1)
+    held_out: int | None = setting(
+        None, "Held out", "Photos to validate on, if the dataset has no set for it. Empty: a tenth.", ge=1
+    )
+    preview_count: int = setting(4, "Previews", "Held-out photos drawn at each preview.", ge=0)
+
+    def paths(self) -> dict[str, str]:
+        return {key: value for key, value in super().paths().items() if value != DENSE and not value.startswith(OWN)}
+
+    @property
+    def caches(self) -> bool:
+        return self.model == DENSE and self.adapt == "frozen"
+
+
+class DetectOptions(Settings):
+    confidence: float | None = setting(None, "Confidence", "Empty: the run's.", basic=True, gt=0, lt=1)
+    tiling: bool = setting(
+        False, "Tile large photos", "On, a photo is not shrunk more than the training photos were.", basic=True
+    )

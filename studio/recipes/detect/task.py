@@ -1,0 +1,234 @@
+"""Trains, scores, previews and exports a detector."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from studio.data.listing import read_parts
+from studio.data.objects.draw import drawn
+from studio.data.objects.model import Box, Thing
+from studio.data.pictures.decode import decode
+from studio.data.pictures.model import Picture
+from studio.data.pictures.snapshot import kept_picture
+from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
+from studio.engine.devices import DTYPES
+from studio.engine.schedule import derive_seed
+from studio.errors import StudioError
+from studio.files import safe_name, unused_path
+from studio.models.blocks import checkpoint_blocks, repeated_blocks, to_device
+from studio.models.detection import exports
+from studio.models.detection.boxes import suppress
+from studio.models.detection.detector import Detector, Found, Target
+from studio.models.published import weights_fingerprint, with_weights
+from studio.recipes.detect import examples, showing
+from studio.recipes.detect.building import build_detector
+from studio.recipes.detect.features import Features, as_input
+from studio.recipes.detect.scoring import Judged, Scored, score, things_of
+from studio.recipes.detect.settings import DetectOptions, DetectSettings
+from studio.recipes.detect.views import Size, View, augmented, scaled_to, tiles
+from studio.recipes.listed import write_card
+
+Batch = tuple[list[Tensor], list[Target]]
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    picture: Picture
+    things: list[Thing]
+    scaled: Size
+
+
+def _joined(pieces: Sequence[tuple[View, Box, Found]]) -> Found:
+    """A photo's objects from those of its tiles."""
+    parts = []
+    for view, own, found in pieces:
+        found = Found(*(part if part is None else part.cpu() for part in found))  # type: ignore[arg-type]
+        boxes = torch.minimum(found.boxes.float() - torch.tensor(view.corner * 2), torch.tensor(view.scaled * 2))
+        middles = (boxes[:, :2] + boxes[:, 2:]) / 2
+        inside = (middles >= torch.tensor(own[:2])) & (middles <= torch.tensor(own[2:])) & (boxes[:, 2:] > boxes[:, :2])
+        parts.append(found._replace(boxes=boxes, scores=found.scores.float()).only(inside.all(1)))
+    whole = Found(*(torch.cat(each) for each in zip(*parts, strict=True) if each[0] is not None))
+    return whole.only(suppress(whole.boxes, whole.scores, 0.5, len(whole.boxes))) if len(parts) > 1 else whole
+
+
+class DetectTask(Task):
+    prefetches = True
+
+    def __init__(self, context: Context[DetectSettings]) -> None:
+        self.context, self.settings, self.progress = context, context.settings, context.progress
+        data, self.resolution = read_parts(context.run.data), self.settings.resolution or self.settings.tile
+        self.classes: list[str] = data["classes"]
+        self.training, self.held_out, self.test = (
+            [*map(self._photo, data[p])] for p in ("training", "held_out", "test")
+        )
+        self.outlines = self.settings.masks and any(thing.outline for photo in self.training for thing in photo.things)
+        self._targets: dict[tuple[Photo, View], Target] = {}
+        self._judged: tuple[list[Judged], Scored] | None = None
+
+    def _photo(self, stored: dict[str, Any]) -> Photo:
+        picture = kept_picture(stored["picture"], self.context.run.data)
+        things = [Thing(**thing | {"box": tuple(thing["box"])}) for thing in stored["things"]]
+        return Photo(picture, things, scaled_to(picture.size, self.resolution))
+
+    @cached_property
+    def detector(self) -> Detector:
+        counts = Counter(thing.label for photo in self.training for thing in photo.things)
+        return build_detector(self.settings, self.classes, counts, self.outlines, self.progress).to(
+            self.context.device.kind
+        )
+
+    @cached_property
+    def features(self) -> Features:
+        backbone = weights_fingerprint(with_weights(self.settings.backbone, self.progress))
+        return Features(self.context.workspace.cache / "features" / backbone)
+
+    def _cached_views(self, photo: Photo) -> list[View]:
+        count = self.settings.views * len(tiles(photo.scaled, self.settings.tile))
+        seeds = (derive_seed(photo.picture.identity, turn) for turn in range(count))
+        return [augmented(photo.scaled, self.settings, seed, turn) for turn, seed in enumerate(seeds)]
+
+    def _cache(self, training: Sequence[Photo], scored: Sequence[Photo]) -> None:
+        wanted = [(photo.picture, view) for photo in training for view in self._cached_views(photo)]
+        wanted += [(photo.picture, view) for photo in scored for view, _ in tiles(photo.scaled, self.settings.tile)]
+        backbone: Any = self.detector.pretrained()
+        with self.context.device.autocast():
+            made = self.features.fill(wanted, lambda x: backbone(x.to(self.context.device.kind)), self.progress)
+        self.context.run.write_log(f"Computed the features of {made:,} views; the rest were cached")
+
+    def prepare(self) -> Sequence[Hashable]:
+        if self.settings.caches:
+            self._cache(self.training, self.held_out)
+        checkpoint_blocks(self.blocks(), self.settings.checkpointed)
+        return [tiles(photo.scaled, self.settings.tile)[0][0].canvas for photo in self.training]
+
+    def cost(self, index: int) -> float:
+        return math.prod(self.training[index].scaled) + len(self.training[index].things)
+
+    def model(self) -> torch.nn.Module:
+        return self.detector
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return [] if self.settings.caches else repeated_blocks(self.detector)
+
+    def buffers(self) -> dict[str, Tensor]:
+        norms = [(n, m) for n, m in self.detector.named_modules() if "Frozen" not in type(m).__name__]
+        stored = self.detector.state_dict().keys()
+        return {k: b for n, m in norms for own, b in m.named_buffers(recurse=False) if (k := f"{n}.{own}") in stored}
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        weights = {name: p for name, p in self.detector.named_parameters() if p.requires_grad}
+        pretrained = self.detector.pretrained()
+        old = {id(p) for p in pretrained.parameters()} if pretrained else set()
+        gentle = {name: weights.pop(name) for name in list(weights) if id(weights[name]) in old}
+        return [ParameterGroup(weights), *[ParameterGroup(gentle, self.settings.backbone_lr_scale)] * bool(gentle)]
+
+    def _batch(self, wanted: Sequence[tuple[Photo, View]], recurring: bool) -> Batch:
+        if self.settings.caches:
+            inputs = self.features.read([(photo.picture, view) for photo, view in wanted])
+        else:
+            inputs = [as_input([view.pixels(photo.picture.load(2 * max(view.scaled))) for photo, view in wanted])]
+        targets, device = [], self.context.device.kind
+        for photo, view in wanted:
+            known = self._targets.get((photo, view))
+            target = known or view.target(photo.things, photo.picture.size, self.classes, self.outlines)
+            self._targets |= {(photo, view): target} if recurring else {}
+            targets.append(Target(*(to_device(part, device) for part in target._replace(masks=target.masks.float()))))
+        return [to_device(tensor, device) for tensor in inputs], targets
+
+    def batch(self, draws: Sequence[Draw]) -> Batch:
+        wanted = []
+        for draw in draws:
+            photo = self.training[draw.index]
+            views = self._cached_views(photo) if self.settings.caches else []
+            fresh = augmented(photo.scaled, self.settings, draw.seed, draw.seed)
+            wanted.append((photo, views[draw.seed % len(views)] if views else fresh))
+        return self._batch(wanted, recurring=self.settings.caches)
+
+    def loss(self, batch: Batch) -> Loss:
+        result = self.detector.run(*batch, find=False)
+        return Loss(result.losses.pop("loss"), result.count, result.losses)
+
+    def _judge(self, photos: Sequence[Photo]) -> tuple[list[Judged], dict[str, float]]:
+        """A photo whose loss is not finite counts as one in which nothing was found."""
+        sums: dict[str, float] = defaultdict(float)
+        judged, count = [], 0.0
+        for photo in self.progress.each("Scoring held-out photos", photos):
+            pieces = []
+            for view, own in tiles(photo.scaled, self.settings.tile):
+                result = self.detector.run(*self._batch([(photo, view)], recurring=True), find=True)
+                if result.losses["loss"].isfinite():
+                    pieces.append((view, own, result.found[0]))
+                    count += result.count
+                    for name, value in result.losses.items():
+                        sums[name] += float(value)
+            masks = torch.zeros(0, 1, 1) if self.detector.outlines else None
+            nothing = Found(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.long), masks)
+            scales = (new / old for new, old in zip(photo.scaled, photo.picture.size, strict=True))
+            across, down = scales
+            truth = [thing.moved(across, down) for thing in photo.things]
+            judged.append(Judged(photo.scaled, truth, _joined(pieces) if pieces else nothing))
+        if not count:
+            why = "gave a NaN for every held-out photo. Lower 'lr'" if photos else "has no held-out photo to go by"
+            raise StudioError(f"Validation {why}.")
+        return judged, {f"val_{name}": total / count for name, total in sums.items()}
+
+    def evaluate(self) -> dict[str, float]:
+        judged, losses = self._judge(self.held_out)
+        self._judged = judged, score(judged, self.classes, self.settings.confidence)
+        return self._judged[1].figures | losses
+
+    def conclude(self) -> dict[str, float]:
+        self._judged = None
+        if not any(not thing.crowd for photo in self.test for thing in photo.things):
+            return {}
+        if self.settings.caches:
+            self._cache([], self.test)
+        figures = score(self._judge(self.test)[0], self.classes, self.settings.confidence).figures
+        return {f"test_{name}": value for name, value in figures.items()}
+
+    def preview(self, folder: Path) -> dict[str, float]:
+        if not self._judged:
+            self.evaluate()
+        assert self._judged
+        photos = [(photo.picture, one) for photo, one in zip(self.held_out, self._judged[0], strict=True)]
+        showing.write_detections(self.context.run, folder, self.settings, self.classes, photos, self._judged[1])
+        return {}
+
+    def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        photo, run = self.held_out[0], self.context.run
+        probe = as_input([tiles(photo.scaled, self.settings.tile)[0][0].pixels(photo.picture.load())]).contiguous()
+        facts = {"classes": self.classes, "resolution": self.resolution, "confidence": self.settings.confidence}
+        if format == "onnx":
+            checks = exports.write_onnx(self.detector, folder / (name := f"{run.name}.onnx"), facts, probe)
+        else:
+            name = f"{run.name}-detector"
+            checks = exports.write_safetensors(self.detector, DTYPES[precision], folder / name, facts, probe)
+        example = examples.example(format, self.settings, name, facts)
+        write_card(self.context, step, folder, "An object detector.", example, checks)
+        return name, checks
+
+    def apply(self, inputs: Sequence[str], options: DetectOptions, folder: Path) -> list[Path]:
+        usual = self.resolution / median(max(photo.picture.size) for photo in self.training)
+        results, pictures = [], []
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in map(Path, inputs):
+            image, _ = decode(path)
+            scaled = scaled_to(image.size, max(self.resolution, usual * max(image.size) * options.tiling))
+            small, pieces = image.resize(scaled, reducing_gap=3, resample=2), []
+            for view, own in self.progress.each(f"Looking at {path.name}", tiles(scaled, self.settings.tile)):
+                pixels = as_input([view.pixels(small)]).to(self.context.device.kind)
+                pieces.append((view, own, self.detector.run([pixels], None, find=True).found[0]))
+            found = things_of(_joined(pieces), self.classes, options.confidence or self.settings.confidence)
+            things = [thing.moved(image.width / scaled[0], image.height / scaled[1]) for thing in found]
+            results.append((path.name, image.size, things))
+            pictures.append(unused_path(folder, f"{safe_name(path.stem)}_output", ".jpg"))
+            drawn(image, things, self.classes, min(max(*image.size, 1024), 4096)).save(pictures[-1], quality=92)
+        return pictures + showing.write_results(folder, results, self.classes)
