@@ -260,8 +260,8 @@ class RunSettings(Settings):
         """Steps between evaluations, and between checkpoints."""
         epoch = self.steps_per_epoch(examples)
         return (
-            max(1, round(epoch / self.evals_per_epoch)) if self.evals_per_epoch else self.eval_every,
-            max(1, round(epoch / self.saves_per_epoch)) if self.saves_per_epoch else self.save_every,
+            math.ceil(epoch / self.evals_per_epoch) if self.evals_per_epoch else self.eval_every,
+            math.ceil(epoch / self.saves_per_epoch) if self.saves_per_epoch else self.save_every,
         )
 
     def total_steps(self, examples: int) -> int:

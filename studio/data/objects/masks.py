@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,10 @@ def run_lengths(mask: np.ndarray, left: int, top: int, width: int, height: int) 
     """COCO's encoding of a picture that is empty but for this mask, without laying out the whole picture."""
     from faster_coco_eval.core import mask as coco
 
-    columns = np.zeros((mask.shape[1], height), bool)
-    columns[:, top : top + len(mask)] = mask.T
-    changes = np.flatnonzero(np.diff(columns.ravel(), prepend=False, append=False)) + left * height
-    counts = np.diff(changes, prepend=0, append=width * height).tolist()
+    line = np.zeros(mask.shape[1] * height + 2, bool)
+    line[1:-1].reshape(-1, height)[:, top : top + len(mask)] = mask.T
+    changes = (np.flatnonzero(line[1:] != line[:-1]) + left * height).tolist()
+    counts = [end - start for start, end in pairwise([0, *changes, width * height])]
     return dict(coco.frPyObjects({"size": [height, width], "counts": counts}, height, width))
 
 

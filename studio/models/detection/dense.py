@@ -86,17 +86,21 @@ class Head(nn.Module):
 
 
 @torch.no_grad()
-def _assign(centres: Tensor, boxes: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+def _assign(boxes: Tensor, target: Target, rows: int, columns: int) -> tuple[Tensor, Tensor]:
     """For each cell, its object and the score that it should give: high near the middle, if the box fits well."""
     middles, sizes = (target.boxes[:, :2] + target.boxes[:, 2:]) / 2, target.boxes[:, 2:] - target.boxes[:, :2]
-    offsets = (centres - middles[:, None]) / sizes[:, None].clamp(min=STRIDE)
-    near = torch.exp(-offsets.square().sum(-1) / (2 * _SPREAD**2)) * (offsets.abs().amax(-1) <= 0.5)
-    near, cells = near.topk(min(_CELLS_AN_OBJECT, len(centres)), 1)
+    steps = torch.arange(-4, 5, device=boxes.device)
+    places = (middles[:, None] / STRIDE).long() + torch.cartesian_prod(steps, steps)
+    offsets = ((places + 0.5) * STRIDE - middles[:, None]) / sizes[:, None].clamp(min=STRIDE)
+    inside = (offsets.abs().amax(-1) <= 0.5) & (places.amin(-1) >= 0) & (places[..., 0] < columns) & (places[..., 1] < rows)
+    near, chosen = (torch.exp(-offsets.square().sum(-1).clamp(max=1) / (2 * _SPREAD**2)) * inside).topk(_CELLS_AN_OBJECT)
+    cells = (places[..., 1] * columns + places[..., 0]).gather(1, chosen).clamp(0, len(boxes) - 1)
     fit = (geometry.iou(target.boxes[:, None], boxes[cells]) * (near > 0)).amax(1, keepdim=True)
-    scores = near / near[:, :1].clamp(min=1e-12) * fit
-    blank = near.new_zeros(len(near), len(centres))
-    owners = blank.scatter(1, cells, near).argmax(0)
-    return owners, blank.scatter(1, cells, scores).gather(0, owners[None])[0]
+    scores, cells, near = (near / near[:, :1].clamp(min=1e-12) * fit).flatten(), cells.flatten(), near.flatten()
+    # A cell that two objects claim goes to the nearer.
+    wins = (near == near.new_zeros(len(boxes)).scatter_reduce(0, cells, near, "amax")[cells]) & (near > 0)
+    claims = cells.new_zeros(len(boxes)).scatter_reduce(0, cells, wins * (1 + torch.arange(len(cells), device=boxes.device)), "amax")
+    return (claims - 1).clamp(min=0) // _CELLS_AN_OBJECT, scores[claims - 1] * (claims > 0)
 
 
 class _Suppress(torch.autograd.Function):
@@ -152,12 +156,12 @@ class DenseDetector(Detector):
         return self.backbone
 
     def _losses(self, outputs: Sequence[Tensor], size: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
-        logits, boxes, centres, features = outputs
+        logits, boxes, _, features = outputs
         wanted, zero = torch.zeros_like(logits), logits.new_zeros(())
         parts = {"box": zero, **({"mask": zero} if self.outlines else {})}
         for index, target in enumerate(targets):
             if len(target.boxes):
-                owners, scores = _assign(centres, boxes[index], target)
+                owners, scores = _assign(boxes[index], target, *features.shape[2:])
                 wanted[index].scatter_(1, target.labels[owners, None], scores[:, None])
                 misfit = 1 - geometry.generalised_iou(boxes[index], target.boxes[owners])
                 parts["box"] = parts["box"] + _BOX_WEIGHT * (scores * misfit).sum()

@@ -27,7 +27,7 @@ def _check_same(trained: Found, loaded: Found, exact: bool, how: str) -> str:
     if (matched := int(((same > 0.9) & agree).any(1).sum())) < (0.98 if exact else 0.85) * len(sure.boxes):
         raise StudioError(f"it finds only {matched} of the {len(sure.boxes)} boxes that the trained model does")
     within = ", within 0.1 px" * exact
-    return f"Read back {how}, it gives {matched} of the trained model's {len(sure.boxes)} surest boxes in a held-out photo{within}"
+    return f"Read back {how}, it gives {matched} of the {len(sure.boxes)} surest boxes in a held-out photo{within}"
 
 
 def _find(detector: Detector, pixels: Tensor) -> Found:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,9 @@ def score(judged: Sequence[Judged], classes: Sequence[str], confidence: float) -
     if not any(true):
         raise StudioError("The held-out photos have no labelled object, so there is nothing to score. Hold out others.")
     sure = [Counter(classes[i] for i in one.found.labels[one.found.scores >= confidence].tolist()) for one in judged]
+    # COCO's own cap is 100. The long tail of unsure boxes costs time, and leaving it out can only lower a figure.
+    most = max(100, 3 * max(counts.total() for counts in true) // 2)
+    judged = [replace(one, found=one.found.only(one.found.scores.argsort(descending=True)[:most])) for one in judged]
     boxes = precisions(judged, classes, "bbox")
     figures = {"map50": float(np.nanmean(boxes[0])), "map": float(np.nanmean(boxes))}
     if judged[0].found.masks is not None and any(t.outline and not t.crowd for one in judged for t in one.truth):

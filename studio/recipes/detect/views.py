@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 
 import numpy as np
@@ -68,7 +68,7 @@ def tiles(scaled: Size, tile: int) -> list[tuple[View, Box]]:
     for side, piece in zip(scaled, canvas, strict=True):
         count = 1 + max(0, math.ceil((side - piece) / (piece * (1 - _OVERLAP))))
         starts = [round(index * (side - piece) / max(1, count - 1)) for index in range(count)]
-        borders = [0, *((a + b + piece) / 2 for a, b in zip(starts, starts[1:], strict=False)), side]
+        borders = [0, *((a + b + piece) / 2 for a, b in pairwise(starts)), side]
         axes.append(list(zip(starts, borders, borders[1:], strict=False)))
     return [(View(scaled, canvas, (-x, -y)), (x0, y0, x1, y1)) for (x, x0, x1), (y, y0, y1) in product(*axes)]
 
