@@ -11,6 +11,8 @@ from studio.engine import memory
 from studio.engine.contract import Context, Recipe, Review
 from studio.files import readable_size, staged, unused_path
 from studio.models.published import Published
+from studio.runs.curves import Plot, epoch_means, series
+from studio.runs.folder import Run
 from studio.settings import RunSettings
 
 S = TypeVar("S", bound=RunSettings)
@@ -74,3 +76,12 @@ def write_card(
     ]
     (folder / "README.md").write_text("\n".join(lines), "utf-8", errors="replace")
     (folder / "example.py").write_text(code, "utf-8", errors="replace")
+
+
+def epoch_plot(recipe: Recipe[Any, Any], run: Run, figure: str, title: str) -> Plot:
+    """A loss's mean over each epoch, beside the held-out one."""
+    record = run.record()
+    epoch = recipe.settings.parse(record.settings).steps_per_epoch(record.examples)
+    held_out = {step / epoch: row.get(f"val_{figure}") for step, row in run.metrics.evaluations().items() if step}
+    lines = [series("Training", epoch_means(run.metrics.rows("train"), figure, epoch)), series("Held out", held_out)]
+    return Plot(title=title, axes=["Epoch", ""], series=lines)

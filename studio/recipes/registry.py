@@ -8,9 +8,13 @@ from studio.recipes.chat.recipe import Chat
 from studio.recipes.detect.recipe import Detect
 from studio.recipes.images import Images
 from studio.recipes.pairs import Pairs
+from studio.recipes.prior.recipe import Prior
+from studio.recipes.quantum.recipe import QuantumLm
 from studio.settings import nearest
 
-RECIPES: dict[str, Recipe[Any, Any]] = {recipe.name: recipe for recipe in (Pairs(), Images(), Chat(), Detect())}
+RECIPES: dict[str, Recipe[Any, Any]] = {
+    recipe.name: recipe for recipe in (Pairs(), Images(), Chat(), Detect(), QuantumLm(), Prior())
+}
 
 
 def get_recipe(name: str) -> Recipe[Any, Any]:

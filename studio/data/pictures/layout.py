@@ -20,7 +20,7 @@ from studio.text import plural, read_text
 SWAP_ALL = Fix("Swap inputs and targets", {"op": "swap"})
 # By how much one side's richness must exceed the other's before content decides the direction.
 CLEARLY_RICHER = 0.15
-_CAPTION_SUFFIXES = (".txt", ".caption")
+CAPTION_SUFFIXES = (".txt", ".caption")
 _NOT_WORTH_A_NOTE = (".md", ".toml", ".yaml", ".yml", "license", "readme")
 
 
@@ -60,12 +60,15 @@ class Layout:
     rules: Counter[str] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     listed: dict[str, Row] = field(default_factory=dict)
+    caption_suffixes: tuple[str, ...] = CAPTION_SUFFIXES
+    every_caption: dict[str, list[str]] = field(default_factory=dict)
+    """All that tables say of each picture."""
 
     def __post_init__(self) -> None:
         self.names = {name: parse(name) for name in self.pictures}
         self.mask_names = {name for name, parsed in self.names.items() if parsed.role == "mask"}
         self._masks = Companions([self.names[name] for name in sorted(self.mask_names)])
-        self._captions = Companions([parse(n) for n in self.source.files if n.lower().endswith(_CAPTION_SUFFIXES)])
+        self._captions = Companions([parse(n) for n in self.source.files if n.lower().endswith(self.caption_suffixes)])
 
     def _caption(self, names: list[Name]) -> str:
         listed = [self.listed[n.name].caption for n in names if n.name in self.listed]
@@ -172,7 +175,9 @@ def _read_singles(layout: Layout, rows: list[Row], free: list[Name]) -> None:
         layout.findings.append(Finding("unused", "note", sorted(inputs), message))
 
 
-def read_layout(source: Source, measurer: Measurer, paired: bool) -> Layout:
+def read_layout(
+    source: Source, measurer: Measurer, paired: bool, captions: tuple[str, ...] = CAPTION_SUFFIXES
+) -> Layout:
     rows, findings = read_rows(source)
     listed = {name for row in rows for name in (row.input, row.target, row.mask) if name}
     files = {n: path for n, path in source.files.items() if is_picture(n) and (not source.table or n in listed)}
@@ -183,7 +188,11 @@ def read_layout(source: Source, measurer: Measurer, paired: bool) -> Layout:
             Finding("unreadable", "error", [name], message, fixes=[Fix("Dismiss", {"op": "ignore", "files": [name]})])
         )
     rows = [row for row in rows if row.target in pictures and (not row.input or row.input in pictures)]
-    layout = Layout(source, pictures, paired, findings=findings, listed={row.target: row for row in rows})
+    layout = Layout(
+        source, pictures, paired, findings=findings, listed={row.target: row for row in rows}, caption_suffixes=captions
+    )
+    for row in filter(lambda row: row.caption, rows):
+        layout.every_caption.setdefault(row.target, []).append(row.caption)
     masks = layout.mask_names | {row.mask for row in rows if row.mask}
     free = [parsed for name, parsed in layout.names.items() if name not in masks]
     if paired:
@@ -195,7 +204,7 @@ def read_layout(source: Source, measurer: Measurer, paired: bool) -> Layout:
             item.held_out = False
     if spare := sorted(masks - {item.mask.name for item in layout.items if item.mask} - problems.keys()):
         layout.findings.append(Finding("unused", "note", spare, f"Masks that belong to no example: {some(spare)}."))
-    known = _CAPTION_SUFFIXES + _NOT_WORTH_A_NOTE
+    known = captions + _NOT_WORTH_A_NOTE
     other = [n for n in source.files if not (source.table or is_picture(n) or is_table(n) or n.lower().endswith(known))]
     if other:
         message = f"Not pictures, captions or tables, and so not used: {some(other)}."

@@ -92,14 +92,20 @@ def _assign(boxes: Tensor, target: Target, rows: int, columns: int) -> tuple[Ten
     steps = torch.arange(-4, 5, device=boxes.device)
     places = (middles[:, None] / STRIDE).long() + torch.cartesian_prod(steps, steps)
     offsets = ((places + 0.5) * STRIDE - middles[:, None]) / sizes[:, None].clamp(min=STRIDE)
-    inside = (offsets.abs().amax(-1) <= 0.5) & (places.amin(-1) >= 0) & (places[..., 0] < columns) & (places[..., 1] < rows)
-    near, chosen = (torch.exp(-offsets.square().sum(-1).clamp(max=1) / (2 * _SPREAD**2)) * inside).topk(_CELLS_AN_OBJECT)
+    inside = (
+        (offsets.abs().amax(-1) <= 0.5) & (places.amin(-1) >= 0) & (places[..., 0] < columns) & (places[..., 1] < rows)
+    )
+    near, chosen = (torch.exp(-offsets.square().sum(-1).clamp(max=1) / (2 * _SPREAD**2)) * inside).topk(
+        _CELLS_AN_OBJECT
+    )
     cells = (places[..., 1] * columns + places[..., 0]).gather(1, chosen).clamp(0, len(boxes) - 1)
     fit = (geometry.iou(target.boxes[:, None], boxes[cells]) * (near > 0)).amax(1, keepdim=True)
     scores, cells, near = (near / near[:, :1].clamp(min=1e-12) * fit).flatten(), cells.flatten(), near.flatten()
     # A cell that two objects claim goes to the nearer.
     wins = (near == near.new_zeros(len(boxes)).scatter_reduce(0, cells, near, "amax")[cells]) & (near > 0)
-    claims = cells.new_zeros(len(boxes)).scatter_reduce(0, cells, wins * (1 + torch.arange(len(cells), device=boxes.device)), "amax")
+    claims = cells.new_zeros(len(boxes)).scatter_reduce(
+        0, cells, wins * (1 + torch.arange(len(cells), device=boxes.device)), "amax"
+    )
     return (claims - 1).clamp(min=0) // _CELLS_AN_OBJECT, scores[claims - 1] * (claims > 0)
 
 

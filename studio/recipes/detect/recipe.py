@@ -19,9 +19,9 @@ from studio.home import Workspace
 from studio.models.published import Published, look_up
 from studio.progress import Progress
 from studio.recipes.detect.settings import DENSE, OWN, OWN_DETECTORS, DetectOptions, DetectSettings
-from studio.recipes.listed import ListedRecipe, note_download
+from studio.recipes.listed import ListedRecipe, epoch_plot, note_download
 from studio.runs.choice import Criterion
-from studio.runs.curves import Plot, epoch_means, series
+from studio.runs.curves import Plot, series
 from studio.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -170,19 +170,10 @@ class Detect(ListedRecipe[DetectSettings, ObjectReport]):
         return [ExportFormat("safetensors", "Weights folder", about, automatic=True), *[onnx] * (not own)]
 
     def plots(self, run: Run) -> list[Plot]:
-        record, rows, scores = run.record(), run.metrics.rows("train"), run.metrics.evaluations()
+        record, scores = run.record(), run.metrics.evaluations()
         epoch = self.settings.parse(record.settings).steps_per_epoch(record.examples)
-        plots = [
-            Plot(
-                title=f"Loss: {name.replace('loss', 'total')}",
-                axes=["Epoch", "Mean"],
-                series=[
-                    series("Training", epoch_means(rows, name, epoch)),
-                    series("Validation", {s / epoch: row.get(f"val_{name}") for s, row in scores.items() if s}),
-                ],
-            )
-            for name in (key[4:] for key in scores.get(0, {}) if key.startswith("val_"))
-        ]
+        parts = [key.removeprefix("val_") for key in scores.get(0, {}) if key.startswith("val_")]
+        plots = [epoch_plot(self, run, part, f"Loss: {part.replace('loss', 'total')}") for part in parts]
         times = [row for row in run.metrics.rows("time") if row["step"]]
         spent = [series(k.capitalize(), {r["step"] / epoch: r[k] for r in times}) for k in ("training", "validation")]
         shown = [name for name in ("map50", "map", "mask_map50", "mask_map") if name in scores.get(0, {})]

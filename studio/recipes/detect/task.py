@@ -96,8 +96,11 @@ class DetectTask(Task):
         return [augmented(photo.scaled, self.settings, seed, turn) for turn, seed in enumerate(seeds)]
 
     def _cache(self, training: Sequence[Photo], scored: Sequence[Photo]) -> None:
-        wanted = [(photo.picture, view) for photo in training for view in self._cached_views(photo)]
-        wanted += [(photo.picture, view) for photo in scored for view, _ in tiles(photo.scaled, self.settings.tile)]
+        views = [(photo, view) for photo in training for view in self._cached_views(photo)]
+        views += [(photo, view) for photo in scored for view, _ in tiles(photo.scaled, self.settings.tile)]
+        # All at once: made one by one between large batches, these small tensors would pin gigabytes of freed memory.
+        self._targets |= {pair: self._target(*pair) for pair in views}
+        wanted = [(photo.picture, view) for photo, view in views]
         backbone: Any = self.detector.pretrained()
         with self.context.device.autocast():
             made = self.features.fill(wanted, lambda x: backbone(x.to(self.context.device.kind)), self.progress)
@@ -130,16 +133,17 @@ class DetectTask(Task):
         gentle = {name: weights.pop(name) for name in list(weights) if id(weights[name]) in old}
         return [ParameterGroup(weights), *[ParameterGroup(gentle, self.settings.backbone_lr_scale)] * bool(gentle)]
 
-    def _batch(self, wanted: Sequence[tuple[Photo, View]], recurring: bool) -> Batch:
+    def _target(self, photo: Photo, view: View) -> Target:
+        return view.target(photo.things, photo.picture.size, self.classes, self.outlines)
+
+    def _batch(self, wanted: Sequence[tuple[Photo, View]]) -> Batch:
         if self.settings.caches:
             inputs = self.features.read([(photo.picture, view) for photo, view in wanted])
         else:
             inputs = [as_input([view.pixels(photo.picture.load(2 * max(view.scaled))) for photo, view in wanted])]
         targets, device = [], self.context.device.kind
         for photo, view in wanted:
-            known = self._targets.get((photo, view))
-            target = known or view.target(photo.things, photo.picture.size, self.classes, self.outlines)
-            self._targets |= {(photo, view): target} if recurring else {}
+            target = self._targets.get((photo, view)) or self._target(photo, view)
             targets.append(Target(*(to_device(part, device) for part in target._replace(masks=target.masks.float()))))
         return [to_device(tensor, device) for tensor in inputs], targets
 
@@ -150,7 +154,7 @@ class DetectTask(Task):
             views = self._cached_views(photo) if self.settings.caches else []
             fresh = augmented(photo.scaled, self.settings, draw.seed, draw.seed)
             wanted.append((photo, views[draw.seed % len(views)] if views else fresh))
-        return self._batch(wanted, recurring=self.settings.caches)
+        return self._batch(wanted)
 
     def loss(self, batch: Batch) -> Loss:
         result = self.detector.run(*batch, find=False)
@@ -163,7 +167,7 @@ class DetectTask(Task):
         for photo in self.progress.each("Scoring held-out photos", photos):
             pieces = []
             for view, own in tiles(photo.scaled, self.settings.tile):
-                result = self.detector.run(*self._batch([(photo, view)], recurring=True), find=True)
+                result = self.detector.run(*self._batch([(photo, view)]), find=True)
                 if result.losses["loss"].isfinite():
                     pieces.append((view, own, result.found[0]))
                     count += result.count

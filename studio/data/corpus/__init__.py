@@ -1,0 +1,1 @@
+"""Plain text for a language model that is trained from scratch."""

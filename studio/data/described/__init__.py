@@ -1,0 +1,1 @@
+"""Pictures with long descriptions."""

@@ -1,0 +1,1 @@
+"""A diffusion prior from text embeddings to image embeddings, and the frozen encoders on either side."""

@@ -1,0 +1,1 @@
+"""A diffusion prior: from a text to a plausible image embedding."""

@@ -1,0 +1,144 @@
+"""The torch-free half of the prior recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from studio.data.described.sample import write_sample
+from studio.data.listing import write_parts
+from studio.data.pictures.snapshot import keep_picture
+from studio.data.source import Source
+from studio.engine import memory
+from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.errors import InputError
+from studio.home import Workspace
+from studio.models.published import Published, look_up
+from studio.progress import Progress
+from studio.recipes.listed import ListedRecipe, note_download
+from studio.recipes.prior.report import FEWEST_SLOTS, MOST_SLOTS, DescribedReport, inspect_described
+from studio.recipes.prior.settings import CLIP, PriorSettings, SearchOptions
+from studio.runs.choice import Criterion
+from studio.runs.folder import Run
+
+if TYPE_CHECKING:
+    from studio.engine.devices import DeviceInfo
+
+_RUNTIME_BYTES, _CLIP_PARAMETERS = int(0.75e9), 151_277_313
+
+
+def _encoders(settings: PriorSettings) -> dict[str, Published]:
+    return {key: look_up(getattr(settings, key), key) for key in ("text_encoder", "image_encoder")}
+
+
+def _slots(report: DescribedReport | None, settings: PriorSettings) -> int:
+    longest = max(map(len, report.ends.values()), default=0) if report else 0
+    return settings.windows or min(max(longest, FEWEST_SLOTS), MOST_SLOTS)
+
+
+def _parameters(report: DescribedReport | None, settings: PriorSettings, encoders: Mapping[str, Published]) -> int:
+    text, image = (e.config.get("projection_dim") or e.config.get("hidden_size") or 512 for e in encoders.values())
+    width, others = settings.width, 2 * text + 2 * image + _slots(report, settings) + 12
+    return int(settings.depth * (12 * width + 13) * width + (2 * width + others) * width + text + image)
+
+
+class Prior(ListedRecipe[PriorSettings, DescribedReport]):
+    name = "prior"
+    title = "Described pictures"
+    settings = PriorSettings
+    apply_options = SearchOptions
+    criterion = Criterion(
+        "cosine",
+        lower_is_better=False,
+        label="The cosine to the true embedding",
+        twin="shuffled",
+        twin_advice="It does as well with another picture's text. Train for longer, or on more examples.",
+    )
+    inspected_settings = ("text_encoder", "windows", "held_out")
+    frozen_settings = ("held_out",)
+    use = "search"
+    welcome = Welcome(
+        "Train a prior from texts to image embeddings",
+        "Drop pictures with their descriptions",
+        "A data.json with text and image_path, or .txt, .xml or .xosc files beside the pictures.",
+        "My scenes",
+    )
+    scores: ClassVar[Mapping[str, Score]] = {
+        "cosine": Score("Cosine to the truth"),
+        "recall_at_1": Score("Found first"),
+        "recall_at_5": Score("Among the first 5"),
+    }
+    baselines: ClassVar[Mapping[str, str]] = {
+        "{}_ridge": "ridge regression",
+        "{}_shuffled": "shuffled texts",
+        "{}_mean": "mean embedding",
+    }
+
+    def write_sample(self, folder: Path, progress: Progress) -> None:
+        write_sample(folder, progress)
+
+    def inspect(self, source: Source, settings: PriorSettings, progress: Progress) -> DescribedReport:
+        return inspect_described(source, settings, progress)
+
+    def memory(self, report: DescribedReport | None, settings: PriorSettings, device: DeviceInfo) -> int | None:
+        try:
+            encoders = _encoders(settings)
+        except InputError:
+            return None
+        frozen = sum({e.name: e.parameters or _CLIP_PARAMETERS for e in encoders.values()}.values())
+        values = settings.at_once * (_slots(report, settings) + 4) * settings.depth * settings.width * 24
+        trained = memory.trainable_bytes(settings, _parameters(report, settings, encoders))
+        return int(_RUNTIME_BYTES + 4 * frozen + 2 * trained + 4 * values * (1 - 0.8 * settings.checkpointed))
+
+    def review(self, report: DescribedReport | None, settings: PriorSettings, device: DeviceInfo | None) -> Review:
+        review = self.reviewed(report, settings.held_out)
+        if settings.width % settings.heads:
+            review.errors.append(f"The setting 'width' is {settings.width}, which is not a multiple of 'heads'.")
+        if settings.sampling_steps > settings.timesteps:
+            review.errors.append("The setting 'sampling_steps' cannot be more than 'timesteps'.")
+        try:
+            encoders = _encoders(settings)
+        except InputError as error:
+            review.errors += error.problems
+            return review
+        for key, signs in (
+            ("text_encoder", {"text_config", "vocab_size"}),
+            ("image_encoder", {"vision_config", "patch_size", "num_channels"}),
+        ):
+            if (config := encoders[key].config) and not signs & config.keys():
+                review.errors.append(
+                    f"The setting '{key}' is {encoders[key].name}, which is no {key.replace('_', ' ')}."
+                )
+        for encoder in {encoder.name: encoder for encoder in encoders.values()}.values():
+            note_download(review, encoder, 4 * _CLIP_PARAMETERS if encoder.name == CLIP else None)
+        if report and 0 < len(report.held_out) < 20:
+            review.warnings.append(f"With only {len(report.held_out)} held out, chance alone gives a high recall.")
+        review.trainable_parameters = _parameters(report, settings, encoders)
+        if device:
+            memory.note_memory(review, self.memory(report, settings, device), settings, device, "batch_size or width")
+        return review
+
+    def freeze(
+        self, report: DescribedReport, settings: PriorSettings, run: Run, workspace: Workspace, progress: Progress
+    ) -> PriorSettings:
+        run.data.mkdir(parents=True)
+        parts = {
+            part: [
+                {"id": one.title, "identity": one.identity, "text": one.text}
+                | {"picture": keep_picture(one.picture, run.data, workspace.originals)}
+                for one in progress.each("Keeping a copy of the dataset", getattr(report, part))
+            ]
+            for part in ("training", "held_out")
+        }
+        write_parts(run.data, parts)
+        return self.anchored(settings)
+
+    def formats(self, settings: PriorSettings) -> list[ExportFormat]:
+        about = "The averaged weights, and a configuration that names both encoders. For Diptych's Prior.load."
+        return [ExportFormat("safetensors", "Prior folder", about, automatic=True)]
+
+    def build(self, context: Context[PriorSettings]) -> Task:
+        from studio.recipes.prior.task import PriorTask
+
+        return PriorTask(context)

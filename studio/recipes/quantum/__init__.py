@@ -1,0 +1,1 @@
+"""A quantum-inspired language model, trained from scratch."""
