@@ -12,7 +12,7 @@ from accelerate import init_empty_weights
 from studio.models import bases, lora
 from studio.models.catalog import FAMILIES
 from studio.models.family import Family, Route, open_family
-from studio.models.parts import Parts
+from studio.models.parts import Parts, build_pipeline
 
 SCHEDULE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
 _CLIP_L = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
@@ -64,13 +64,25 @@ def unet_parts(family: str) -> dict[str, Any]:
     return parts
 
 
+def write_random(family: str, folder: Path) -> None:
+    """In bf16. Each weight is a stretch of one random draw, which is far quicker than drawing billions."""
+    with init_empty_weights():
+        parts = unet_parts(family)
+    random = torch.Generator().manual_seed(0)
+    pool = torch.randn(2**26 + 2**20, generator=random).bfloat16()
+    for model in (part for part in parts.values() if isinstance(part, torch.nn.Module)):
+        weights = {}
+        for name, weight in model.named_parameters():
+            start = int(torch.randint(2**20, (), generator=random))
+            drawn = pool[start : start + weight.numel()].view(weight.shape) * (3 * weight[0].numel()) ** -0.5
+            weights[name] = drawn if weight.dim() > 1 else torch.full_like(drawn, name.endswith("weight"))
+        model.load_state_dict(weights, strict=False, assign=True)
+    kind = diffusers.StableDiffusionXLPipeline if family == "sdxl" else diffusers.StableDiffusionPipeline
+    build_pipeline(kind, **parts).save_pretrained(folder)
+
+
 def write_random_sdxl(folder: Path) -> None:
-    torch.manual_seed(0)
-    torch.set_default_dtype(torch.bfloat16)
-    try:
-        diffusers.StableDiffusionXLPipeline(**unet_parts("sdxl")).save_pretrained(folder)
-    finally:
-        torch.set_default_dtype(torch.float32)
+    write_random("sdxl", folder)
 
 
 class MetaParts(Parts):

@@ -12,6 +12,7 @@ from hypothesis import settings
 from studio.recipes.registry import RECIPES
 from studio.service import Studio
 from tests.support import pictures, tiny
+from tests.support.small import saved_models
 from tests.support.toy import Toy
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -57,6 +58,11 @@ def pairs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bases(tmp_path_factory):
     return tiny.Bases(tmp_path_factory.mktemp("bases"))
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    return saved_models(tmp_path_factory.mktemp("small"))
 
 
 @pytest.fixture

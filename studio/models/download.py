@@ -19,6 +19,8 @@ _SMALL = (".json", ".txt", ".jinja", ".model", ".tiktoken")
 _TOKENIZER = ("config", "tokenizer", "special_tokens", "added_tokens", "chat_template", "vocab", "merges")
 _WIDTHS = {"F32": 4, "BF16": 2, "F16": 2, "I64": 8}
 NO_SUCH_MODEL = "The hub has no model"
+# Published only as a pickle. This revision adds the same weights as safetensors.
+_REVISIONS = {"openai/clip-vit-base-patch32": "refs/pr/15"}
 
 Wants = Callable[[str], bool]
 """Whether a part's weights are needed, or only its configuration."""
@@ -35,7 +37,7 @@ def _parts(folder: Path, index: str) -> list[str]:
 
 def cached(repository: str, index: str = INDEX, wants: Wants = has_weights) -> Path | None:
     """The folder, if everything is already here. This is what lets later runs work offline."""
-    found = hub.try_to_load_from_cache(repository, index)
+    found = hub.try_to_load_from_cache(repository, index, revision=_REVISIONS.get(repository))
     if not isinstance(found, str):
         return None
     folder = Path(found).parent
@@ -67,14 +69,15 @@ def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wan
 
 def _download(repository: str, index: str, wants: Wants, progress: Progress, code: bool = False) -> Path:
     progress.update(f"Contacting the hub for {repository}")
-    info = hub.HfApi().model_info(repository, files_metadata=True, timeout=20)
+    revision = _REVISIONS.get(repository)
+    info = hub.HfApi().model_info(repository, revision=revision, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     if index not in sizes:
         raise InputError(
             f"{repository} is not in diffusers' format: it has no {index}. "
             "Download its .safetensors file and name that."
         )
-    folder = Path(hub.hf_hub_download(repository, index)).parent
+    folder = Path(hub.hf_hub_download(repository, index, revision=revision)).parent
     names = _needed(repository, _parts(folder, index), sizes, wants, code)
     missing = [name for name in names if not (folder / name).is_file() or (folder / name).stat().st_size < sizes[name]]
     total, done = sum(sizes[name] for name in missing), 0
@@ -93,7 +96,9 @@ def _download(repository: str, index: str, wants: Wants, progress: Progress, cod
 
     for name in missing:
         progress.update(phase, done, total)
-        hub.hf_hub_download(repository, name, tqdm_class=Reporting, force_download=(folder / name).is_file())
+        hub.hf_hub_download(
+            repository, name, revision=revision, tqdm_class=Reporting, force_download=(folder / name).is_file()
+        )
         done += sizes[name]
     return folder
 
@@ -148,12 +153,15 @@ def fetch(
 def peek(repository: str, scratch: Path) -> tuple[Path, int | None, int | None]:
     """A single model's configuration and tokenizer, fetched into `scratch`; its weights' bytes; and their number."""
     with _explained(repository):
-        info = hub.HfApi().model_info(repository, files_metadata=True, timeout=10)
+        revision = _REVISIONS.get(repository)
+        info = hub.HfApi().model_info(repository, revision=revision, files_metadata=True, timeout=10)
         sizes = {file.rfilename: file.size or 0 for file in info.siblings or [] if "/" not in file.rfilename}
         if "config.json" not in sizes or not (weights := choose_weights("", list(sizes))):
             raise StudioError(f"{NO_SUCH_MODEL} {repository} with a config.json and .safetensors weights.")
         for name in (name for name in sizes if name.startswith(_TOKENIZER) and name.endswith(_SMALL)):
-            folder = Path(hub.hf_hub_download(repository, name, cache_dir=scratch, tqdm_class=_Quiet)).parent
+            folder = Path(
+                hub.hf_hub_download(repository, name, revision=revision, cache_dir=scratch, tqdm_class=_Quiet)
+            ).parent
     counts = info.safetensors.parameters if info.safetensors else {}
     size = sum(sizes[name] for name in weights) or sum(n * _WIDTHS.get(kind, 1) for kind, n in counts.items())
     return folder, size or None, sum(counts.values()) or None

@@ -7,11 +7,12 @@ from typing import Any
 import diffusers
 import torch
 import transformers
+from safetensors import safe_open
 
 from studio.errors import InputError
 from studio.files import digest_of
 from studio.models import bases, download
-from studio.models.header import fingerprint
+from studio.models.header import fingerprint, read_header
 from studio.progress import Progress
 
 _LIBRARIES = {"diffusers": diffusers, "transformers": transformers}
@@ -32,13 +33,36 @@ def build_pipeline(pipeline: type, **parts: Any) -> Any:
     return built
 
 
+def _stored_dtype(file: Path) -> torch.dtype | None:
+    with safe_open(file, "pt") as stored:
+        kinds = {stored.get_slice(name).get_dtype() for name in stored.keys()}  # noqa: SIM118
+    return {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}.get("".join(kinds))
+
+
+def _recast(model: torch.nn.Module, files: list[Path], dtype: torch.dtype) -> None:
+    """A mapped file counts as memory until it is closed, so it is opened afresh for each handful of tensors."""
+    weights = dict(model.named_parameters())
+    for file in files:
+        names = [name for name in read_header(file).shapes if name in weights]
+        for start in range(0, len(names), 64):
+            with safe_open(file, "pt") as stored:
+                for name in names[start : start + 64]:
+                    weights[name].data = stored.get_tensor(name).to(dtype)
+    model.to(dtype)
+
+
 def load_weights(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
-    variant = "fp16" if ".fp16" in bases.weight_files(folder)[0].name else None
+    files = bases.weight_files(folder)
+    variant = "fp16" if ".fp16" in files[0].name else None
+    # diffusers would hold the file and its converted copy at once.
+    stored = issubclass(kind, diffusers.ModelMixin) and not kind._keep_in_fp32_modules and _stored_dtype(files[0])
     model, report = kind.from_pretrained(
-        folder, dtype=dtype, variant=variant, use_safetensors=True, output_loading_info=True
+        folder, dtype=stored or dtype, variant=variant, use_safetensors=True, output_loading_info=True
     )
     if report["missing_keys"]:
         raise InputError(f"The weights in {folder} are incomplete: {sorted(report['missing_keys'])[0]} is missing.")
+    if stored and stored != dtype:
+        _recast(model, files, dtype)
     return model
 
 

@@ -1,26 +1,19 @@
-import math
-
 import pytest
 import torch
-from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from studio.engine.schedule import Order
 from studio.errors import InputError
 from studio.settings import RunSettings
 from tests.support import running
-from tests.support.running import finished, weights
-from tests.support.toy import EXAMPLES
+from tests.support.running import finished, result, weights
+from tests.support.toy import EXAMPLES, nan_loss
 
 EVERYTHING_ON = {"dropout": 0.2, "ema": 0.9, "warmup_steps": 5, "eval_every": 7, "save_every": 4}
 
 
 def trained(studio, **settings):
     return running.trained(studio, "toy", None, settings)
-
-
-def result(run):
-    return load_file(run.checkpoints()[max(run.checkpoints())] / "weights.safetensors")
 
 
 def column(run, name):
@@ -94,10 +87,6 @@ def test_a_batch_never_mixes_shapes_and_an_epoch_misses_nothing():
     batches = [batch for step in range(3) for batch in Order(keys, settings).batches(step)]
     assert sorted(draw.index for batch in batches for draw in batch) == list(range(9))
     assert all(len({keys[draw.index] for draw in batch}) == 1 and len(batch) <= 2 for batch in batches)
-
-
-def nan_loss(task, total):
-    return total * math.nan
 
 
 def nan_gradient(task, total):

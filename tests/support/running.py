@@ -61,6 +61,12 @@ def weights(run):
     return [(folder / name).read_bytes() for name in ("weights.safetensors", "trainer.safetensors")]
 
 
+def result(run):
+    from safetensors.torch import load_file
+
+    return load_file(run.checkpoints()[max(run.checkpoints())] / "weights.safetensors")
+
+
 def open_task(studio, run):
     from studio.engine.devices import choose_device
 

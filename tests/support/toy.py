@@ -12,6 +12,10 @@ from studio.settings import RunSettings, Settings, setting
 EXAMPLES = 10
 
 
+def nan_loss(task, total):
+    return total * torch.nan
+
+
 class ToySettings(RunSettings):
     dropout: float = setting(0.0, "Dropout", "")
 
