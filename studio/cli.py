@@ -1,6 +1,7 @@
 """The command line. Exit status: 0 done, 1 the run failed, 2 the input was refused."""
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -196,8 +197,12 @@ class Commands:
         return Outcome(found, terminal.doctor_text(found), int(bool(found["errors"])))
 
     def serve(self) -> Outcome:
-        from studio.ui.server import serve
-
+        gc.disable()  # while Gradio loads, collections find nothing and take a fifth of the time
+        try:
+            from studio.ui.server import serve
+        finally:
+            gc.freeze()
+            gc.enable()
         given = self.arguments
         serve(self.studio, given.port, not given.no_browser, given.share, given.host, given.models)
         return Outcome({"status": "closed"}, [])

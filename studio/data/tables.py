@@ -67,7 +67,9 @@ def _find_header(lines: list[str], known: Collection[str], any_header: bool) -> 
         for index, line in enumerate(lines[:_HEADER_WITHIN])
         for delimiter in ";\t|,"
     ]
-    score, start, delimiter = max(guesses, key=lambda guess: (*guess[:2], guess[2] == ","), default=(0, 0, ","))
+    score, start, delimiter = max(
+        guesses, key=lambda g: (*g[:2], g[2] in lines[-g[1]], g[2] == ","), default=(0, 0, ",")
+    )
     if score or not (any_header and "".join(lines).strip()):
         return (-start, delimiter, True) if score else None
 

@@ -1,5 +1,6 @@
 """Builds each step's batches while the step before it runs."""
 
+import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ _MOST_AHEAD = 16  # batches; a long accumulation is not held in memory twice
 class Feed:
     def __init__(self, task: Task, order: Order, steps: int, device: str) -> None:
         self._task, self._order, self._steps = task, order, steps
+        # Where training keeps every core busy, another thread only holds it up.
+        self._works_ahead = task.prefetches and (device != "cpu" or (os.cpu_count() or 1) > torch.get_num_threads())
         self._ready: dict[int, list[Any]] = {}
         # A new thread starts on the first card, whichever this process trains on.
         card = torch.cuda.current_device() if device == "cuda" else None
@@ -30,7 +33,7 @@ class Feed:
         """The thread is at rest outside the block, where the worker may load models."""
         current = self._ready.pop(step, None) or map(self._task.batch, self._draws(step))
         ahead = None
-        if self._task.prefetches and step + 1 < self._steps and len(draws := self._draws(step + 1)) <= _MOST_AHEAD:
+        if self._works_ahead and step + 1 < self._steps and len(draws := self._draws(step + 1)) <= _MOST_AHEAD:
             ahead = self._thread.submit(lambda: [self._task.batch(batch) for batch in draws])
         try:
             yield current

@@ -119,7 +119,8 @@ class Loop:
         if not self.model.training:
             self.model.train()
         # Dropout draws from the global generator, whatever a preview did to it meanwhile.
-        torch.manual_seed(derive_seed(self.settings.seed, "dropout", self.step) + self.team.rank)
+        seed = torch.default_generator.manual_seed if self.device.kind == "cpu" else torch.manual_seed
+        seed(derive_seed(self.settings.seed, "dropout", self.step) + self.team.rank)
         if self.settings.compile == "graphs":
             torch.compiler.cudagraph_mark_step_begin()
         lr, examples = learning_rate(self.settings, self.step, self.steps), len(self.order.window(self.step))

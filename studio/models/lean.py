@@ -4,6 +4,7 @@ peft casts each input to fp32, scales and adds the update in passes of their own
 the input. Here the update is added inside a matrix product, and only the input itself is kept.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor, nn
 
 ADAPTER = "default"
 _CHUNK = 2**20
+# By the weight's dimensions: how many times the adapter's size a layer may be and still count as narrow.
+_NARROW = {2: 8, 4: 3}
 _masks: dict[float, Tensor] = {}
 
 
@@ -48,39 +51,51 @@ class _Adapted(torch.autograd.Function):
         return of_x, of_down, (gradient.T @ narrow).mul_(ctx.scale), None, None, None
 
 
-def _dropout(layer: Any) -> float:
-    return float(getattr(layer.lora_dropout[ADAPTER], "p", 0.0)) if layer.training else 0.0
+def _parts(layer: Any) -> tuple[Any, Tensor, Tensor, float, float]:
+    """The base layer, down, up, the scale and the dropout. Through plain dictionaries, as this runs for every layer."""
+    own = layer._modules
+    down, up = (own[side]._modules[ADAPTER]._parameters["weight"] for side in ("lora_A", "lora_B"))
+    dropout = vars(own["lora_dropout"]._modules[ADAPTER]).get("p", 0.0) if layer.training else 0.0
+    return own["base_layer"], down, up, layer.scaling[ADAPTER], dropout
+
+
+def _merged(base: Any, down: Tensor, up: Tensor, scale: float, x: Tensor) -> Tensor | None:
+    """For a narrow layer, the adapted weight: its one gradient costs less than the passes of two more layers.
+
+    Only in fp32, because 16 bits would round a small update away.
+    """
+    weight, rows, columns = base._parameters.get("weight"), up.shape[0], math.prod(down.shape[1:])
+    if weight is None or rows * columns > _NARROW[down.dim()] * down.shape[0] * (rows + columns):
+        return None
+    if weight.dtype != torch.float32 or torch.is_autocast_enabled(x.device.type):
+        return None
+    return torch.addmm(weight.flatten(1), up.flatten(1), down.flatten(1), alpha=scale)
 
 
 class LeanLinear(Linear):  # type: ignore[misc]
     def forward(self, x: Tensor, *arguments: Any, **options: Any) -> Tensor:
         if self._disable_adapters or self.merged_adapters or arguments or options:
             return super().forward(x, *arguments, **options)  # type: ignore[no-any-return]
-        device, dropout = x.device.type, _dropout(self)
+        base, down, up, scale, dropout = _parts(self)
+        if not dropout and (weight := _merged(base, down, up, scale, x)) is not None:
+            return nn.functional.linear(x, weight, base.bias)
         rows = x.reshape(-1, x.shape[-1])
-        if torch.is_autocast_enabled(device):
-            rows = rows.to(torch.get_autocast_dtype(device))
-        down, up, scale = self.lora_A[ADAPTER].weight, self.lora_B[ADAPTER].weight, self.scaling[ADAPTER]
-        kept = _kept(rows, dropout) if dropout else None
-        output: Tensor = _Adapted.apply(rows, down, up, kept, self.base_layer, scale / (1 - dropout))
+        if torch.is_autocast_enabled(x.device.type):
+            rows = rows.to(torch.get_autocast_dtype(x.device.type))
+        output: Tensor = _Adapted.apply(
+            rows, down, up, _kept(rows, dropout) if dropout else None, base, scale / (1 - dropout)
+        )
         return output.view(*x.shape[:-1], -1)
 
 
 class LeanConv2d(Conv2d):  # type: ignore[misc]
     def forward(self, x: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        if self._disable_adapters or self.merged_adapters or arguments or options or _dropout(self):
+        base, down, up, scale, dropout = _parts(self)
+        if self._disable_adapters or self.merged_adapters or arguments or options or dropout:
             return super().forward(x, *arguments, **options)  # type: ignore[no-any-return]
-        base, down, up = self.base_layer, self.lora_A[ADAPTER].weight, self.lora_B[ADAPTER].weight
-        if (
-            8 * len(down) >= len(up)
-            and base.weight.dtype == torch.float32
-            and not torch.is_autocast_enabled(x.device.type)
-        ):
-            # A narrow layer's two extra convolutions cost more than one weight gradient. 16 bits would round this away.
-            weight = torch.addmm(base.weight.flatten(1), up.flatten(1), down.flatten(1), alpha=self.scaling[ADAPTER])
-            return base._conv_forward(x, weight.view(base.weight.shape), base.bias)  # type: ignore[no-any-return]
-        narrow = base._conv_forward(x, down, None)
-        return base(x).add_(nn.functional.conv2d(narrow, up * self.scaling[ADAPTER]))  # type: ignore[no-any-return]
+        if (weight := _merged(base, down, up, scale, x)) is not None:
+            return base._conv_forward(x, weight.view(-1, *down.shape[1:]), base.bias)  # type: ignore[no-any-return]
+        return base(x).add_(nn.functional.conv2d(base._conv_forward(x, down, None), up * scale))  # type: ignore[no-any-return]
 
 
 def make_lean(model: nn.Module) -> None:

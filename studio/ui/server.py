@@ -138,10 +138,11 @@ def serve(studio: Studio, port: int | None, browser: bool, share: bool, host: st
             for name, password in site.logins.passwords.items() if site.logins else ():
                 print(f"  Sign in as {name:<6} with {password}")
             sys.stdout.flush()
-            studio.device()
-            studio.continue_queue()
             if browser:
                 webbrowser.open(site.address)
+            time.sleep(1)  # importing torch would hold up the first page
+            studio.device()
+            studio.continue_queue()
             while True:
                 time.sleep(0.5)
         except KeyboardInterrupt:

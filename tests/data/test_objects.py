@@ -120,7 +120,7 @@ def test_each_fault_is_found_and_the_rest_is_kept(tmp_path):
     content["images"][1]["width"] = 300
     content["images"] += [{"id": 8, "file_name": "gone.jpg"}, {"id": 9, "file_name": "copy.jpg"}]
     put(tmp_path / "train/_annotations.coco.json", content)
-    put(tmp_path / "train/copy.jpg", TRAYS["tray3.jpg"][0].resize((80, 80)))
+    put(tmp_path / "train/copy.jpg", TRAYS["tray3.jpg"][0].resize((192, 192)))
     put(tmp_path / "train/bare.jpg", TRAYS["tray1.jpg"][0].rotate(90))
 
     report = inspect(tmp_path)

@@ -27,11 +27,11 @@ def results(model, x):
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize(
     "layer",
-    [nn.Linear(8, 24), nn.Conv2d(8, 16, 3, padding=1), nn.Conv2d(8, 64, 3, stride=2), nn.Conv2d(8, 64, 1)],
+    [nn.Linear(80, 4), nn.Linear(80, 80), nn.Conv2d(80, 8, 3, padding=1), nn.Conv2d(80, 64, 3, stride=2)],
     ids=str,
 )
 def test_a_lean_layer_gives_pefts_output_and_gradients(layer, bf16):
-    (stock, ours), x = adapted(copy.deepcopy(layer)), torch.randn(2, 8, 8, 8)
+    (stock, ours), x = adapted(copy.deepcopy(layer)), torch.randn(2, 80, 4, 80)
     assert type(ours[0]) is not type(stock[0])
     with torch.autocast("cpu", torch.bfloat16, bf16):
         torch.testing.assert_close(results(ours, x), results(stock, x), **{"atol": 0.05, "rtol": 0.05} if bf16 else {})

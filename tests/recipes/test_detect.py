@@ -94,7 +94,7 @@ def test_augmentation_moves_the_labels_with_the_picture(turn):
     pixels, target = view.pixels(photo).int(), view.target([thing], photo.size, ["a"], True)
     rows, columns = (red := pixels[..., 0] - pixels[..., 1] > 90).nonzero().T
     assert target.boxes[0].tolist() == pytest.approx(
-        [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1
+        [int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1], abs=1
     )
     inside = red[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1][None].float()
     assert ((torch.nn.functional.adaptive_avg_pool2d(inside, 16) > 0.5) == target.masks).float().mean() > 0.9

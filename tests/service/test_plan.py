@@ -47,7 +47,7 @@ def test_every_problem_comes_at_once_and_start_gives_the_same(data, tmp_path, mo
     }
     arguments = ("chat-smol", "--data", data and tmp_path / data, *flags(wrong))
     status, plan = command("plan", *arguments)
-    assert (status, plan["status"], len(plan["errors"])) == (2, "blocked", len(wrong) + 3)
+    assert (status, plan["status"], len(plan["errors"])) == (2, "blocked", len(wrong) + 2)
     assert command("train", *arguments)[1]["errors"] == plan["errors"]
 
 

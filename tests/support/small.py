@@ -55,7 +55,12 @@ def _parts(name):
         sizes |= {"num_queries": 12, "num_labels": 5, "backbone_config": _resnet_config(out_indices=[2, 3, 4])}
         if name == "detr":
             return (transformers.DetrForObjectDetection(transformers.DetrConfig(**sizes)),)
-        sizes |= {"encoder_hidden_dim": 32, "encoder_in_channels": [32] * 3, "decoder_in_channels": [32] * 3}
+        sizes |= {
+            "decoder_layers": 2,
+            "encoder_hidden_dim": 32,
+            "encoder_in_channels": [32] * 3,
+            "decoder_in_channels": [32] * 3,
+        }
         return (transformers.RTDetrV2ForObjectDetection(transformers.RTDetrV2Config(num_denoising=4, **sizes)),)
     tokenizer = transformers.CLIPTokenizer.from_pretrained(STARTER_FOLDER / "tokenizer")
     ends = {

@@ -16,6 +16,9 @@ from studio.models.header import is_whole
 from studio.progress import Progress
 
 
+_KEPT_IN_MEMORY = 50 * 10**6
+
+
 @dataclass(frozen=True)
 class View:
     """A picture as one batch will use it."""
@@ -44,6 +47,8 @@ class Encoded(Mapping[str | None, Tensors]):
         self._texts = folder / f"text-{family.parts.fingerprint(*family.text_parts)}"
         self._pictures = folder / f"vae-{family.parts.fingerprint('vae')}{'-tiled' * family.tiled_vae}"
         self._prompts: dict[str | None, Path] = {}
+        self._in_memory: dict[View | Path, Tensors] = {}
+        self._room = _KEPT_IN_MEMORY
 
     def _picture_path(self, view: View) -> Path:
         route = self._family.route
@@ -83,11 +88,18 @@ class Encoded(Mapping[str | None, Tensors]):
                     _write(path, {"encoded": encoded})
         return len(missing)
 
+    def _read(self, what: View | Path) -> Tensors:
+        if not (tensors := self._in_memory.get(what)):
+            tensors = load(stored := (self._picture_path(what) if isinstance(what, View) else what).read_bytes())
+            if len(stored) < self._room:
+                self._in_memory[what], self._room = tensors, self._room - len(stored)
+        return tensors
+
     def picture(self, view: View) -> torch.Tensor:
-        return load(self._picture_path(view).read_bytes())["encoded"]
+        return self._read(view)["encoded"]
 
     def __getitem__(self, prompt: str | None) -> Tensors:
-        return load(self._prompts[prompt].read_bytes())
+        return self._read(self._prompts[prompt])
 
     def __iter__(self) -> Iterator[str | None]:
         return iter(self._prompts)
