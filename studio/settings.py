@@ -235,7 +235,9 @@ class RunSettings(Settings):
     def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
         merged = super().merge(values, overrides)
         for asked, overruled, off in OVERRULED:
-            if asked in overrides and overruled not in overrides:
+            # A preset, too, overrules a recipe's default.
+            in_preset = asked in values and overruled not in values and cls.model_fields[overruled].default and not off
+            if (asked in overrides or in_preset) and overruled not in overrides:
                 merged[overruled] = off
         return merged
 

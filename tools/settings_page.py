@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
+from studio.recipes.chat.settings import ChatOptions, ChatSettings
+from studio.recipes.detect.settings import DetectOptions, DetectSettings
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
 from studio.recipes.images import ImagesSettings
 from studio.recipes.pairs import PairsSettings
+from studio.recipes.prior.settings import PriorSettings, SearchOptions
+from studio.recipes.quantum.settings import QuantumSettings, WriteOptions
 from studio.settings import RunSettings, SettingInfo, Settings
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
@@ -21,12 +25,24 @@ SECTIONS: dict[str, tuple[type[Settings], type[Settings]]] = {
     "pairs": (PairsSettings, DiffusionSettings),
     "images": (ImagesSettings, DiffusionSettings),
     "Trying a result: apply and grid": (TryOptions, Settings),
+    "chat": (ChatSettings, RunSettings),
+    "chat: apply": (ChatOptions, Settings),
+    "detect": (DetectSettings, RunSettings),
+    "detect: apply": (DetectOptions, Settings),
+    "quantum-lm": (QuantumSettings, RunSettings),
+    "quantum-lm: apply": (WriteOptions, Settings),
+    "prior": (PriorSettings, RunSettings),
+    "prior: apply": (SearchOptions, Settings),
 }
 
 
 def _row(info: SettingInfo) -> str:
     default = ", ".join(info.default) if isinstance(info.default, tuple) else info.default
-    shown = "empty" if default is None or default == "" else f"`{str(default).lower()}`"
+    shown = (
+        "empty"
+        if default is None or default == ""
+        else f"`{str(default).lower() if isinstance(default, bool) else default}`"
+    )
     choices = f" Choices: {', '.join(info.options)}." if info.options else ""
     return f"| `{info.key}` | {info.title} | {shown} | " + f"{info.description}{choices}".replace("|", "\\|") + " |"
 

@@ -84,6 +84,7 @@ def public_name(name: str) -> str:
 
 def load_whole(kind: Any, folder: Path, new: tuple[str, ...] = (), **options: Any) -> Any:
     """transformers only warns of a weight that it has left random. `new` names the layers that may be."""
+    options.setdefault("trust_remote_code", False)  # left unsaid, it would ask on the terminal
     model, report = kind.from_pretrained(
         None if "state_dict" in options else folder, use_safetensors=True, output_loading_info=True, **options
     )

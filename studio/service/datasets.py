@@ -68,6 +68,8 @@ class Datasets:
     def _inspect(
         self, source: Source, recipe: Recipe[Any, Any], settings: RunSettings, progress: Progress, read_only: bool
     ) -> Report:
+        self.boundary.check_code(settings)
+        self.boundary.check_settings({k: v for k, v in settings.paths().items() if k in recipe.inspected_settings})
         source = replace(source, cache=self.workspace.cache / "measurements.sqlite", read_only=read_only)
         report: Report = recipe.inspect(source, settings, progress)
         return report

@@ -4,8 +4,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.bench import open_loop
 from studio.engine import devices
 from tests.support.running import finished, weights
+from tests.support.small import CHAT, QUANTUM, quick_detect, quick_prior, write_rows, write_trays
 
 pytestmark = pytest.mark.gpu
 
@@ -43,3 +45,37 @@ def test_each_family_trains_in_fp32_weights_exports_and_frees_the_card(family, p
 def test_the_starter_learns_the_sample_on_the_card(precision, studio):
     summary = finished(studio.train("pairs-starter", None, {"precision": precision}))
     assert summary["metrics"]["psnr"] > max(summary["baseline"]["psnr"] + 6, summary["metrics"]["psnr_wrong_input"] + 4)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"compile": "blocks"}, {"compile": "graphs"}, {"frozen_weights": "fp8"}, {"frozen_weights": "4bit"}],
+    ids=str,
+)
+def test_each_speed_up_and_saving_keeps_the_result_close(changes, studio, pairs, quick):
+    settings = quick | {"base": "starter", "device": "cuda", "lr": 0.001, "steps": 12}
+    plain, changed = (finished(studio.train("pairs-starter", pairs, settings | more)) for more in ({}, changes))
+    assert changed["metrics"]["val_loss"] == pytest.approx(plain["metrics"]["val_loss"], rel=0.1)
+
+
+def test_a_step_waits_for_the_card_only_when_its_figures_are_read(studio, pairs, quick):
+    loop = open_loop(studio, "pairs-starter", pairs, quick | {"device": "cuda", "steps": 99})
+    loop.train_step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loop.train_step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loop.step == 2
+
+
+@pytest.mark.parametrize("preset", ["chat-smol", "detect-quick", "quantum-lm-small", "prior-small"])
+def test_each_other_recipe_learns_and_exports_on_the_card(preset, studio, small, tmp_path):
+    data, settings = {
+        "chat-smol": (write_rows(tmp_path / "a.jsonl"), CHAT | {"base": small("llama"), "optimizer": "adamw8bit"}),
+        "detect-quick": (write_trays(tmp_path / "trays"), quick_detect(small) | {"epochs": None}),
+        "quantum-lm-small": (None, QUANTUM),
+        "prior-small": (None, quick_prior(small)),
+    }[preset]
+    summary = finished(studio.train(preset, data, settings | {"device": "cuda", "steps": 30}))
+    assert summary["metrics"]["val_loss"] < summary["baseline"]["val_loss"]

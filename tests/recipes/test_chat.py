@@ -9,9 +9,12 @@ import torch
 import transformers
 
 from studio.engine.session import _load_result
+from studio.errors import InputError
 from studio.models.language import losses
 from studio.models.language.template import Template, Tokens
 from studio.models.lean import make_lean
+from studio.progress import Progress
+from studio.recipes.chat.recipe import Chat
 from tests.support.running import command, finished, flags, open_task, result, trained
 from tests.support.small import CHAT, CHATML, ROWS, byte_tokenizer, causal, write_rows
 
@@ -180,4 +183,10 @@ def test_a_models_own_code_is_not_run_without_consent(studio, rows, tmp_path):
     config = json.loads((base / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
     (base / "config.json").write_text(json.dumps(config))
     assert "trust_remote_code" in studio.plan("chat-smol", rows, {"base": str(base)}).errors[0]
+    studio.boundary.confine([tmp_path])
+    consenting = Chat.settings(base=str(base), trust_remote_code=True)
+    with pytest.raises(InputError, match="while the studio is shared"):
+        studio.datasets.report(
+            studio.datasets.create("Rows", "chat", [("a.jsonl", rows)]), Chat(), consenting, Progress()
+        )
     assert not (tmp_path / "ran").exists()

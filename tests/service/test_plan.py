@@ -13,6 +13,7 @@ from tests.support.small import CHAT, write_rows
     ("text", "changes", "wanted"),
     [
         ("", {}, (16, 32, 0.05, 1, 2, 4, 2e-4, "none")),
+        ("training: {steps: 7}", {}, (16, 32, 0.05, None, 2, 4, 2e-4, "none")),
         ("lora:\ntraining: {}", {"rank": 4}, (4, 8, 0.05, 1, 2, 4, 2e-4, "none")),
         (
             "lora: {rank: 8, alpha: 4, dropout: }\ntraining:\n  epochs: 3\n  lr: 1e-4\n  report_to: none",

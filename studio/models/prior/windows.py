@@ -14,8 +14,8 @@ class Windows:
 
         try:
             with IMPORTING:
-                self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-                config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
             self._before, *self._after = self.tokenizer("")["input_ids"]
             self.size: int = min(_LONGEST, config.max_position_embeddings) - 1 - len(self._after)
         except Exception as error:  # tokenizers raises a bare Exception
