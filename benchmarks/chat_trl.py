@@ -100,9 +100,7 @@ def main() -> None:
     print(f"TRL {trl.__version__}; {len(task.training)} rows of {length:.0f} tokens on average, {loop.steps} steps")
     for name, each in results.items():
         (took, loss), ours = min(each), min(results["Diptych"])[0]
-        print(
-            f"  {name:<24}{len(task.training) / took:6.2f} rows a second  {took / ours:5.2f} x the time  held-out loss {loss:.3f}"
-        )
+        print(f"  {name:<24}{len(task.training) / took:6.2f} rows/s  {took / ours:5.2f} x the time  loss {loss:.3f}")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def unet_parts(family: str) -> dict[str, Any]:
         ),
         "text_encoder": transformers.CLIPTextModel(transformers.CLIPTextConfig(**_CLIP_L, **ends)),
         "tokenizer": tokenizer,
-        "scheduler": diffusers.EulerDiscreteScheduler(**SCHEDULE),
+        "scheduler": diffusers.EulerDiscreteScheduler(**SCHEDULE, steps_offset=1),
     }
     if family == "sdxl":
         config = transformers.CLIPTextConfig(**_CLIP_G, **ends, projection_dim=1280, hidden_act="gelu")

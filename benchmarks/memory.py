@@ -59,7 +59,7 @@ def full_size(changes: dict[str, str]) -> None:
             summary = studio.wait(run)
     weights = FAMILIES[0].parameters * (2 if KIND == "cuda" else 4)
     print(
-        f"sdxl {summary['status']}: {peak.bytes / 1e9:.2f} GB, {peak.bytes / weights:.2f} x its UNet's weights {summary['error']}"
+        f"sdxl {summary['status']}: {peak.bytes / 1e9:.2f} GB, {peak.bytes / weights:.2f} x its UNet {summary['error']}"
     )
 
 

@@ -36,13 +36,13 @@ class PlainLoop:
     """The usual way with diffusers and peft: AdamW as it comes, clipping, and a look at each step's loss."""
 
     def __init__(self, loop: Loop, lr: float) -> None:
-        self.task: Any = loop.task
-        self.family, self.device, self.size = self.task.family, loop.device, loop.settings.batch_size
+        task: Any = loop.task
+        self.family, self.device, self.size = task.family, loop.device, loop.settings.batch_size
         self.unet, self.random = self.family.denoiser, Random(0)
         self.weights = [weight for weight in self.unet.parameters() if weight.requires_grad]
         self.adamw = torch.optim.AdamW(self.weights, lr)
-        self.examples = [self.task.example(item) for item in self.task.training]
-        encoded = self.task.encoded
+        self.examples = [task.example(item) for item in task.training]
+        encoded = task.encoded
         self.cache = [
             {role: encoded.picture(view) for role, view in example.views().items()} | encoded[example.caption]
             for example in self.examples

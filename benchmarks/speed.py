@@ -91,9 +91,7 @@ def time_to_psnr(studio: Studio, rates: list[float]) -> None:
     while psnr < goal and loop.step < loop.steps:
         took += seconds(loop.train_step, 10)
         psnr = held_out_psnr(loop)
-    print(
-        f"  Diptych: {psnr:.2f} dB at step {loop.step}, after {took:.1f} s: {took / reached[goal]:.2f} of the best one's time"
-    )
+    print(f"  Diptych: {psnr:.2f} dB at step {loop.step}, after {took:.1f} s: {took / reached[goal]:.2f} of the time")
 
 
 def main() -> None:
@@ -113,10 +111,10 @@ def main() -> None:
             write_sample(
                 data := Path(scratch) / "pairs", Progress(), sketches=True, count=8 if part == "starter" else 1
             )
-            settings = changes | {"held_out": 0}
+            settings = changes | {"held_out": 0, "repeats": 16}  # so that every step has a whole batch of one shape
             if part != "starter":
                 write_random(part, base := Path(scratch) / part)
-                settings = {"base": str(base), "resolution": given.resolution, "rank": 16} | settings
+                settings = {"base": str(base), "resolution": given.resolution, "rank": 16, "batch_size": 1} | settings
             loop = open_loop(studio, f"pairs-{part}", data, settings)
             time_steps(part, loop, given.rounds * (3 if part == "starter" else 1), 4 if GPU or part == "starter" else 1)
             del loop

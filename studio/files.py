@@ -147,7 +147,9 @@ def free_bytes(path: Path) -> int:
 
 
 def readable_size(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB" if size >= 1e5 else f"{size / 1e3:.0f} kB"
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    return f"{size / 1e6:.{int(size < 1e8)}f} MB" if size >= 1e5 else f"{size / 1e3:.0f} kB"
 
 
 def safe_name(text: str, fallback: str = "unnamed", longest: int = 48) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,8 +22,8 @@ class Feed:
         self._works_ahead = task.prefetches and (device != "cpu" or (os.cpu_count() or 1) > torch.get_num_threads())
         self._ready: dict[int, list[Any]] = {}
         # A new thread starts on the first card, whichever this process trains on.
-        card = torch.cuda.current_device() if device == "cuda" else None
-        self._thread = ThreadPoolExecutor(1, "diptych-feed", lambda: card is None or torch.cuda.set_device(card))
+        on_card = partial(torch.cuda.set_device, torch.cuda.current_device()) if device == "cuda" else None
+        self._thread = ThreadPoolExecutor(1, "diptych-feed", on_card)
 
     def _draws(self, step: int) -> list[list[Draw]]:
         """A process with no share of a short step still runs one example, to have gradients to exchange."""

@@ -45,7 +45,7 @@ def step_down(recipe: Recipe[Any, Any], settings: S) -> S | None:
     return settings.model_copy(update=savings[0]) if savings else None
 
 
-def fitted(recipe: Recipe[Any, Any], report: Any, settings: S, device: DeviceInfo) -> S:
+def fitted(recipe: Recipe[S, Any], report: Any, settings: S, device: DeviceInfo) -> S:
     """The fastest plan whose estimate fits the free memory. If none does, the settings as they are."""
     if settings.memory == "manual":
         return settings
@@ -91,7 +91,7 @@ def trainable_bytes(settings: RunSettings, parameters: int) -> int:
 
 def note_memory(review: Review, needed: int | None, settings: RunSettings, device: DeviceInfo, lower: str) -> None:
     """`lower` names the recipe's own settings that drive its memory."""
-    review.memory_bytes = needed
+    review.memory_bytes = needed = needed and round(needed, -7)
     if not needed:
         return
     note = f"This needs about {readable_size(needed)} of memory, and {readable_size(device.free_bytes)} is free."

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 ADAPTER = "default"
 _CHUNK = 2**20
-# By the weight's dimensions: how many times the adapter's size a layer may be and still count as narrow.
-_NARROW = {2: 8, 4: 3}
+_NARROW = 8  # a layer of up to so many times its adapter's size
 _masks: dict[float, Tensor] = {}
 
 
@@ -65,7 +64,7 @@ def _merged(base: Any, down: Tensor, up: Tensor, scale: float, x: Tensor) -> Ten
     Only in fp32, because 16 bits would round a small update away.
     """
     weight, rows, columns = base._parameters.get("weight"), up.shape[0], math.prod(down.shape[1:])
-    if weight is None or rows * columns > _NARROW[down.dim()] * down.shape[0] * (rows + columns):
+    if weight is None or rows * columns > _NARROW * down.shape[0] * (rows + columns):
         return None
     if weight.dtype != torch.float32 or torch.is_autocast_enabled(x.device.type):
         return None
@@ -82,7 +81,7 @@ class LeanLinear(Linear):  # type: ignore[misc]
         rows = x.reshape(-1, x.shape[-1])
         if torch.is_autocast_enabled(x.device.type):
             rows = rows.to(torch.get_autocast_dtype(x.device.type))
-        output: Tensor = _Adapted.apply(
+        output: Tensor = _Adapted.apply(  # type: ignore[no-untyped-call]
             rows, down, up, _kept(rows, dropout) if dropout else None, base, scale / (1 - dropout)
         )
         return output.view(*x.shape[:-1], -1)
@@ -100,6 +99,7 @@ class LeanConv2d(Conv2d):  # type: ignore[misc]
 
 def make_lean(model: nn.Module) -> None:
     """Layers of any other kind, such as bitsandbytes', keep peft's own passes."""
+    layer: Any
     for layer in model.modules():
         if type(layer) is Linear and isinstance(layer.base_layer, nn.Linear):
             layer.__class__ = LeanLinear

@@ -40,7 +40,7 @@ class PackedLinear(nn.Linear):
         return unpacked.reshape(shape)
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = _Frozen.apply(x.reshape(-1, self.in_features), self)
+        output: Tensor = _Frozen.apply(x.reshape(-1, self.in_features), self)  # type: ignore[no-untyped-call]
         return output.view(*x.shape[:-1], self.out_features)
 
 

@@ -27,7 +27,10 @@ class Shown:
 def write_previews(
     run: Run, folder: Path, shown: Sequence[Shown], held_out: bool, sampling: Mapping[str, Any], **extras: Any
 ) -> None:
-    """Extras that Monitor shows: `labels` for the roles, a `note`, `plots`, a `table` and a `gallery`."""
+    """Extras that Monitor shows: `labels` for the roles, a `note`, `plots`, a `table` and a `gallery`.
+
+    `stacked` sets before above after, for pictures that a wipe between them would not suit.
+    """
     examples = []
     for index, one in enumerate(shown):
         one.output.save(folder / f"{index}_after.png", compress_level=3)

@@ -59,7 +59,8 @@ def voc(name, size=96):
         for t in TRAYS[name][1]
     ]
     objects = "".join(f"<object><name>{label}</name><bndbox>{box}</bndbox></object>" for label, box in boxes)
-    return f"<annotation><filename>old.jpg</filename><size><width>{size}</width><height>{size}</height></size>{objects}</annotation>"
+    stated = f"<size><width>{size}</width><height>{size}</height></size>"
+    return f"<annotation><filename>old.jpg</filename>{stated}{objects}</annotation>"
 
 
 def write(layout, folder):

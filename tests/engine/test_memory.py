@@ -98,7 +98,8 @@ def test_reading_the_figures_late_as_on_a_gpu_changes_nothing(studio, toy, monke
     prompt = trained(studio, "toy", None, {"save_every": 7})
     monkeypatch.setitem(loop.READ_EVERY, "cpu", 5)
     toy.stop_after(12)
-    assert (stopped := studio.train("toy", None, {"save_every": 7}))["step"] == 12
+    stopped = studio.train("toy", None, {"save_every": 7})
+    assert stopped["step"] == 12
     finished(studio.wait(late := studio.resume(stopped["run"])))
     assert (weights(late), late.metrics.rows("train")) == (weights(prompt), prompt.metrics.rows("train"))
 

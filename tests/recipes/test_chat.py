@@ -20,7 +20,7 @@ from tests.support.small import CHAT, CHATML, ROWS, byte_tokenizer, causal, writ
 
 TURNS = [
     {"role": role, "content": text}
-    for role, text in zip(["user", "assistant"] * 2, "Hi Yo Yo Bye".split(), strict=True)
+    for role, text in zip(["user", "assistant"] * 2, ["Hi", "Yo", "Yo", "Bye"], strict=True)
 ]
 
 

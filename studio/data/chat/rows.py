@@ -124,7 +124,7 @@ def _spoken(cells: Mapping[str, Any], row: Mapping[str, Any]) -> Turns:
 
 def conversation(row: Mapping[str, Any], mapping: Mapping[str, str]) -> Turns:
     """It ends with the assistant's last turn."""
-    cells = {role: row.get(column) for role, column in mapping.items() if column}
+    cells: dict[str, Any] = {role: row.get(column) for role, column in mapping.items() if column}
     if TEXT in cells and not cells.keys() & {"messages", "response"}:
         if isinstance(cells[TEXT], list) and cells[TEXT] and isinstance(cells[TEXT][0], dict):
             return conversation(row, {"messages": mapping[TEXT]})

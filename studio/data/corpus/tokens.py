@@ -49,7 +49,7 @@ def encode(tokenizer: Tokenizer, text: str) -> np.ndarray:
 
 def token_bytes(tokenizer: Tokenizer) -> list[int]:
     """How much UTF-8 each token stands for."""
-    tokens = map(tokenizer.id_to_token, range(tokenizer.get_vocab_size()))
+    tokens = [tokenizer.id_to_token(id) or "" for id in range(tokenizer.get_vocab_size())]
     by_bytes = tokenizer.pre_tokenizer is not None
     return [{END: 0, UNKNOWN: 1}.get(token, len(token) if by_bytes else len(token.encode())) for token in tokens]
 

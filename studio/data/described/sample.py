@@ -52,6 +52,8 @@ def _roads(kind: str) -> list[list[tuple[float, float]]]:
 
 
 def _beside(pen: ImageDraw.ImageDraw, random: Random, kind: str) -> None:
+    x: float
+    y: float
     for y in (22, SIDE - 22) if kind == "railway tracks" else ():
         for x in range(0, SIDE, 9):
             pen.line((x, y - 10, x, y + 10), (84, 58, 40), 4)

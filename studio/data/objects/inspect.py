@@ -147,7 +147,9 @@ def _photos(gathered: Gathered, measurer: Measurer) -> tuple[list[Photo], str]:
 
 def _group(photos: Sequence[Photo], measurer: Measurer) -> None:
     """Copies share a group: pictures that look alike, and Roboflow's augmented versions of one photo."""
-    labels = alike([photo.picture for photo in photos], measurer) if photos else []
+    if not photos:
+        return
+    labels = alike([photo.picture for photo in photos], measurer)
     origins: dict[str, int] = {}
     for index, photo in enumerate(photos):
         if ".rf." in photo.title:

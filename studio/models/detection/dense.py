@@ -182,7 +182,7 @@ class DenseDetector(Detector):
         """Whatever their classes, two boxes on one spot are one object, which must be counted once."""
         scores, labels = logits.sigmoid().max(1)
         boxes = torch.minimum(boxes.clamp(min=0), size.repeat(2))
-        found = Found(boxes, scores, labels).only(_Suppress.apply(boxes[None], scores[None, None])[:, 2])
+        found = Found(boxes, scores, labels).only(_Suppress.apply(boxes[None], scores[None, None])[:, 2])  # type: ignore[no-untyped-call]
         return found._replace(masks=self.head.masks(features, found.boxes, size).sigmoid()) if self.outlines else found
 
     def run(self, inputs: Sequence[Tensor], targets: Sequence[Target] | None, find: bool) -> Result:

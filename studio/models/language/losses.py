@@ -48,7 +48,7 @@ def packed_loss(model: Any, rows: Sequence[Tokens], device: str) -> Tensor:
     )[0]
     if packed.attended != model.config.num_hidden_layers:
         raise NotImplementedError("some of its layers mix tokens by other means than attention")
-    loss: Tensor = _ChunkedCrossEntropy.apply(states[0, packed.sources], model.get_output_embeddings(), packed.targets)
+    loss: Tensor = _ChunkedCrossEntropy.apply(states[0, packed.sources], model.get_output_embeddings(), packed.targets)  # type: ignore[no-untyped-call]
     return loss
 
 

@@ -38,7 +38,7 @@ class Packed:
 
 def pack_rows(rows: Sequence[Tokens], device: str) -> Packed:
     nodes: dict[tuple[int, int], int] = {}
-    positions, sources, targets, paths = [], [], [], []
+    positions, sources, targets, paths = list[int](), [], [], []
     for row in rows:
         path = [-1]
         for position, token in enumerate(row.ids[:-1]):

@@ -61,7 +61,7 @@ class _Scale(nn.Module):
         self.spread.copy_((vectors - vectors.mean(0)).square().mean().sqrt().clamp(min=0.02 / len(self.mean) ** 0.5))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return (vectors - self.mean) / self.spread
+        return vectors.sub(self.mean).div(self.spread)
 
 
 class Prior(nn.Module):
@@ -100,12 +100,9 @@ class Prior(nn.Module):
 
     def errors(self, images: Tensor, texts: Texts, noise: Tensor, timesteps: Tensor, dropped: Tensor) -> Tensor:
         """Each example's mean squared error."""
-        clean = self.image_scale(images)
-        return (
-            (self(self.scheduler.add_noise(clean, noise, timesteps), timesteps, texts, dropped) - clean)
-            .square()
-            .mean(1)
-        )
+        clean: Tensor = self.image_scale(images)
+        predicted: Tensor = self(self.scheduler.add_noise(clean, noise, timesteps), timesteps, texts, dropped)
+        return (predicted - clean).square().mean(1)
 
     def _denoised(
         self, texts: Texts, steps: int, guidance: float, random: torch.Generator, check: Callable[[], None]

@@ -7,7 +7,6 @@ is then the plain dot product, so one fused attention call does all the complex 
 """
 
 import json
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,7 +122,7 @@ class QuantumLM(nn.Module):
         fresh, start = [END, *opening][-self.config.length :], 0
         for _ in range(most):
             logits = self(torch.tensor([fresh], device=self.embedding.weight.device), cache, start)[0, -1].float().cpu()
-            best, tokens = logits.topk(min(top_k or math.inf, len(logits)) if temperature else 1)  # type: ignore[arg-type]
+            best, tokens = logits.topk(min(top_k or len(logits), len(logits)) if temperature else 1)
             start, fresh = (
                 start + len(fresh),
                 [int(tokens[torch.multinomial((best / (temperature or 1)).softmax(0), 1)])],

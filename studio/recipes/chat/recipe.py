@@ -94,8 +94,8 @@ class Chat(ListedRecipe[ChatSettings, ChatReport]):
         elif model.folder and not model.download_bytes:
             shared_template(model.folder, settings.trust_remote_code)
         shape = facts.shape_of(model)
-        note_download(review, model, shape and 2 * shape.parameters)
-        review.trainable_parameters = shape and settings.rank * shape.lora_width
+        note_download(review, model, 2 * shape.parameters if shape else None)
+        review.trainable_parameters = settings.rank * shape.lora_width if shape else None
         if (reach := model.config.get("max_position_embeddings")) and reach < settings.max_length:
             review.errors.append(f"The setting 'max_length' is {settings.max_length}, but the base reads only {reach}.")
 
@@ -120,9 +120,7 @@ class Chat(ListedRecipe[ChatSettings, ChatReport]):
 
     def formats(self, settings: ChatSettings) -> list[ExportFormat]:
         return [
-            ExportFormat(
-                "peft", "PEFT folder", "For PeftModel.from_pretrained(base, folder), and vLLM.", automatic=True
-            ),
+            ExportFormat("peft", "PEFT folder", "For PeftModel.from_pretrained(base, folder).", automatic=True),
             ExportFormat(
                 "merged",
                 "Merged model",

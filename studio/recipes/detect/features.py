@@ -36,7 +36,7 @@ class Features:
         for picture, view in progress.each("Caching features", missing):
             if picture != last or photo is None:
                 last, photo = picture, picture.load(2 * max(view.scaled))
-            stored = {}
+            stored: dict[str, torch.Tensor] = {}
             for level, features in enumerate(backbone(as_input([view.pixels(photo)]))):
                 cells = features[0].permute(1, 2, 0).float()  # after a ReLU, so none is negative
                 steps = cells.amax((0, 1)).clamp(min=1e-6) / 255

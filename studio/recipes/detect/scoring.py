@@ -25,7 +25,9 @@ def things_of(found: Found, classes: Sequence[str], least: float = 0, outlines: 
     for index, (box, score, label) in enumerate(zip(*(part.tolist() for part in found[:3]), strict=True)):
         cell = (box[2] - box[0]) / MASK, (box[3] - box[1]) / MASK
         rings = (
-            masks.traced(found.masks[index].numpy(), *box[:2], *cell) if outlines and found.masks is not None else []
+            masks.traced(found.masks[index].numpy(), box[0], box[1], *cell)
+            if outlines and found.masks is not None
+            else []
         )
         things.append(Thing(classes[label], tuple(box), rings, score=score))
     return things

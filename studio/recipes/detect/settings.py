@@ -52,7 +52,7 @@ class DetectSettings(RunSettings):
     scale_jitter: float = setting(0.15, "Scale jitter", "Photos are enlarged or shrunk by up to this.", ge=0, le=0.75)
     colour_jitter: float = setting(0.2, "Colour jitter", "The same for brightness, contrast and colour.", ge=0, le=0.9)
     views: int = setting(4, "Cached views", "Augmented versions of each photo, with a frozen backbone.", ge=1, le=64)
-    confidence: float = setting(0.3, "Confidence", "Only objects this sure are counted and drawn.", gt=0, lt=1)
+    confidence: float = setting(0.4, "Confidence", "Only objects this sure are counted and drawn.", gt=0, lt=1)
     held_out: int | None = setting(
         None, "Held out", "Photos to validate on, if the dataset has no set for it. Empty: a tenth.", ge=1
     )

@@ -41,7 +41,7 @@ def write_detections(
         caption = f"{len(one.truth):,} labelled objects"
         shown.append(Shown(picture.name, caption, found, drawn(plain, [], classes, SHOWN_SIZE), truth))
     mistakes = [one.mistakes(classes, settings.confidence) for _, one in photos]
-    worst = []
+    worst: list[tuple[str, str]] = []
     for index in sorted(range(len(photos)), key=lambda i: -sum(mistakes[i]))[: WORST_SHOWN * bool(shown)]:
         with_found(*photos[index])[1].save(folder / (name := f"worst_{len(worst)}.jpg"), quality=88)
         worst.append(

@@ -15,7 +15,6 @@ from studio.models.family import Family, Tensors
 from studio.models.header import is_whole
 from studio.progress import Progress
 
-
 _KEPT_IN_MEMORY = 50 * 10**6
 
 

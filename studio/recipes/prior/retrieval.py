@@ -27,7 +27,7 @@ def ridge(choices: Sequence[tuple[Tensor, Tensor]], targets: Tensor) -> Tensor:
 
     The choice and the penalty are those with the least leave-one-out error on the training examples.
     """
-    targets, fits = targets[:_MOST_FITTED].double(), []
+    targets, fits = targets[:_MOST_FITTED].double(), list[tuple[float, Tensor]]()
     wanted = targets - targets.mean(0)
     for known, asked in choices:
         middle = known[:_MOST_FITTED].double().mean(0)

@@ -179,10 +179,18 @@ class PriorTask(Task):
         predicted = self._sampled([self.windows[row] for row in rows]) if self._predicted is None else self._predicted
         for row, embedding in list(zip(rows, predicted, strict=True))[: self.settings.preview_count]:
             one, nearest = self.examples[row], self._nearest(embedding, [*self.candidates.values()], 4)
-            sheet = retrieval.sheet([picture for picture, _ in nearest], 2, one.picture)
+            sheet = retrieval.sheet([picture for picture, _ in nearest], 4, one.picture)
             true = one.picture.load(512)
             true.thumbnail((512, 512))
-            shown.append(Shown(one.id, one.text if len(one.text) < 140 else f"… {one.text[-130:]}", sheet, None, true))
+            shown.append(
+                Shown(
+                    one.id,
+                    one.text if len(one.text) < 140 else "… " + one.text[-120:].partition(" ")[2],
+                    sheet,
+                    None,
+                    true,
+                )
+            )
         plots = [retrieval.embedding_map(predicted, self.images[list(rows)])]
         write_previews(
             self.context.run,
@@ -192,6 +200,7 @@ class PriorTask(Task):
             {},
             labels={"target": "True picture"},
             note=NOTE,
+            stacked=True,
             plots=plots,
         )
         return {}

@@ -34,7 +34,7 @@ class CorpusReport(Listing[Document]):
     sequences: tuple[int, int] = (0, 0)
 
     def detail(self, entry: Document) -> Detail:
-        shown, spans, at = entry.text[:SHOWN_CHARACTERS], [], 0
+        shown, spans, at = entry.text[:SHOWN_CHARACTERS], list[Span](), 0
         for _, end in self.tokenizer.encode(shown).offsets if self.tokenizer else [(0, len(shown))]:
             if end > at:  # a character may take several tokens
                 spans.append(Span(shown[at : (at := end)], ("odd", "even")[len(spans) % 2]))
@@ -80,7 +80,7 @@ def _check(report: CorpusReport) -> None:
         fix = Fix("Keep one of each", {"op": "exclude", "keys": spare})
         report.findings.append(Finding("duplicate", "warning", [], f"Exact duplicates: {some(spare)}.", spare, [fix]))
     if short := [key for key, ids in report.ids.items() if len(ids) <= tokens.LONGEST_SCRAP]:
-        message = f"{plural(len(short), 'document')} of under {tokens.LONGEST_SCRAP + 1} tokens, unused: {some(short)}."
+        message = f"{plural(len(short), 'document')} too short to use: {some(short)}."
         report.findings.append(Finding("too-short", "warning", [], message, short))
     unknown = report.tokenizer.token_to_id(tokens.UNKNOWN)
     if count := sum(int((ids == unknown).sum()) for ids in report.ids.values()):
@@ -104,7 +104,9 @@ def inspect_corpus(source: Source, settings: QuantumSettings, progress: Progress
             )
         sizes = [[len(report.ids[one.key]) for one in part] for part in (report.training, report.held_out)]
         training, held_out = (sum(len(tokens.cuts(size, settings.length)) for size in part) for part in sizes)
-        report.sequences, report.charts = (training, held_out), {"Tokens in a document": histogram(sizes[0] + sizes[1])}
+        named = [(key.rpartition(", ")[2], len(ids)) for key, ids in report.ids.items()]
+        report.sequences = training, held_out
+        report.charts = {"Tokens in a document": named if len(named) <= 12 else histogram(sizes[0] + sizes[1])}
         report.layout = (
             f"{plural(report.count, 'document')}, {readable_size(sum(len(one.text.encode()) for one in report.usable))}: "
             f"{sum(sizes[0]):,} tokens to train on and {sum(sizes[1]):,} held out{' (the last tenth)' * (not whole)}, "

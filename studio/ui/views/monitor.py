@@ -63,7 +63,7 @@ def _previews(page: Page, run: Run) -> dict[str, Any] | None:
     if gallery:
         gallery["pictures"] = [(page.links.file(run.preview_folder(step) / f), text) for f, text in gallery["pictures"]]
     return {
-        **{key: record.get(key) for key in ("note", "table")},
+        **{key: record.get(key) for key in ("note", "table", "stacked")},
         "labels": record.get("labels", {}),
         "plots": record.get("plots", []),
         "gallery": gallery,
