@@ -139,7 +139,8 @@ class Prior(nn.Module):
         drawn = self._denoised(repeated, steps, guidance, torch.Generator().manual_seed(seed), check)
         drawn = drawn.unflatten(0, (-1, best_of))
         wanted = given.pooled if self.config.text_encoder == self.config.image_encoder else drawn.mean(1)
-        return drawn[torch.arange(len(texts)), (drawn * wanted[:, None]).sum(-1).argmax(1)].cpu()
+        best: Tensor = drawn[torch.arange(len(texts)), (drawn * wanted[:, None]).sum(-1).argmax(1)]
+        return best.cpu()
 
     def save(self, folder: Path, dtype: torch.dtype, config: Config) -> str:
         write_json(folder / "config.json", asdict(config))

@@ -107,8 +107,9 @@ def inspect_corpus(source: Source, settings: QuantumSettings, progress: Progress
         named = [(key.rpartition(", ")[2], len(ids)) for key, ids in report.ids.items()]
         report.sequences = training, held_out
         report.charts = {"Tokens in a document": named if len(named) <= 12 else histogram(sizes[0] + sizes[1])}
+        size = readable_size(sum(len(one.text.encode()) for one in report.usable))
         report.layout = (
-            f"{plural(report.count, 'document')}, {readable_size(sum(len(one.text.encode()) for one in report.usable))}: "
+            f"{plural(report.count, 'document')}, {size}: "
             f"{sum(sizes[0]):,} tokens to train on and {sum(sizes[1]):,} held out{' (the last tenth)' * (not whole)}, "
             f"from a vocabulary of {report.tokenizer.get_vocab_size():,}."
         )
