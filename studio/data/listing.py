@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -94,11 +94,13 @@ class Listing(Report, Generic[E]):
                 for key in by_key.keys() & edit["keys"]:
                     setattr(by_key[key], mark, edit.get("on", True))
 
-    def split(self, wanted: int | None, most: int) -> None:
-        """With no number wanted, a tenth, up to `most`."""
+    def split(self, wanted: int | None, most: int, reluctance: Callable[[E], int] = lambda entry: 0) -> None:
+        """With no number wanted, a tenth, up to `most`. Those with the least `reluctance` are held out first."""
         usable = self.usable
         wanted = a_tenth(len(usable), most) if wanted is None else wanted
-        self.training, self.held_out = split_groups(usable, wanted, lambda group: min(e.identity for e in group))
+        self.training, self.held_out = split_groups(
+            usable, wanted, lambda group: min((reluctance(e), e.identity) for e in group)
+        )
 
     def refusals(self, wanted: int | None) -> list[str]:
         """Why it cannot be trained on, if it cannot."""

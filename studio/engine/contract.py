@@ -111,6 +111,11 @@ class Task(ABC):
     prefetches: ClassVar[bool] = False
     """`batch` may run on another thread, a step ahead, and so must not draw from torch's global generator."""
 
+    @property
+    def usual_count(self) -> float:
+        """About what one example adds to a loss's count. It keeps fp16 gradients in range, and cancels out."""
+        return 1
+
     def buffers(self) -> dict[str, torch.Tensor]:
         """What training changes without a gradient, such as a batch norm's statistics. Checkpoints store it."""
         return {}

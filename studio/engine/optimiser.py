@@ -18,6 +18,7 @@ from studio.progress import Progress
 from studio.settings import RunSettings
 
 Tensors = dict[str, torch.Tensor]
+_MOST_TOTALS = 64
 
 
 def trainable(task: Task) -> dict[str, torch.nn.Parameter]:
@@ -62,14 +63,14 @@ class Optimiser:
         """Returns the step's figures, or None if it was not finite and so changed nothing."""
         return self.update(map(self._task.batch, batches), sum(map(len, batches)), lr, step, progress).read()[0]
 
-    def _accumulate(self, batches: Iterable[Any], examples: int, progress: Progress) -> tuple[Tensors, float]:
+    def _accumulate(self, batches: Iterable[Any], expected: float, progress: Progress) -> tuple[Tensors, float]:
         sums: Tensors = {}
         count = 0.0
         for batch in batches:
             progress.check()
             with self._device.autocast():
                 loss = self._task.loss(batch)
-            self._scaler.scale(loss.total / examples).backward()
+            self._scaler.scale(loss.total / expected).backward()
             count += loss.count
             for name, value in {"loss": loss.total, **loss.parts}.items():
                 sums[name] = sums.get(name, 0) + value.detach().float()
@@ -78,14 +79,16 @@ class Optimiser:
     def _pooled(self, totals: torch.Tensor, idle: bool) -> torch.Tensor:
         """Adds up the gradients and the totals of all processes, in one exchange."""
         weights = self._weights.values()
-        flat = torch.cat([*(p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in weights), totals])
+        # A spoilt batch may have no parts to its loss, and every process must send as many values.
+        slots = torch.cat([totals[:-2], totals.new_zeros(_MOST_TOTALS - len(totals)), totals[-2:]])
+        flat = torch.cat([*(p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in weights), slots])
         if idle:
             flat[:-1] = 0
         self._team.add_up(flat)
-        *gradients, totals = flat.split([*(p.numel() for p in weights), len(totals)])
+        *gradients, slots = flat.split([*(p.numel() for p in weights), len(slots)])
         for p, gradient in zip(weights, gradients, strict=True):
             p.grad = torch.empty_like(p).copy_(gradient.view(p.shape))
-        return totals
+        return torch.cat([slots[: len(totals) - 2], slots[-2:]])
 
     def update(
         self,
@@ -101,9 +104,10 @@ class Optimiser:
         """`examples` counts the whole step's. An `idle` process has none of them, and its batch counts for nothing."""
         for p in self._weights.values():
             p.grad = None
+        expected = examples * self._task.usual_count
         before = {name: buffer.clone() for name, buffer in self._buffers.items()}
         try:
-            sums, count = self._accumulate(batches, examples, progress)
+            sums, count = self._accumulate(batches, expected, progress)
         except BaseException:
             assign(self._buffers, before)
             raise
@@ -112,7 +116,7 @@ class Optimiser:
             totals = self._pooled(totals, idle)
         self._scaler.unscale_(self._algorithm.inner)
         gradients = [p.grad for p in self._weights.values() if p.grad is not None]
-        means, factor = totals[:-2] / totals[-2], examples / totals[-2]
+        means, factor = totals[:-2] / totals[-2], expected / totals[-2]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))) * factor
         if self._settings.max_grad_norm:
             factor = factor * (self._settings.max_grad_norm / (norm + 1e-6)).clamp(max=1)

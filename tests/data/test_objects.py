@@ -90,6 +90,7 @@ def write(layout, folder):
             "voc": {
                 f"JPEGImages/{name}": image,
                 f"Annotations/{stem}.xml": voc(name),
+                "ImageSets/Main/sound_train.txt": "000001 -1\n000002  1",
                 f"ImageSets/Main/{part}.txt": "\n".join(other[:-4] for other in mates),
             },
             "labelme": {f"{part}/{name}": image, f"{part}/{stem}.json": {"shapes": shapes, "imagePath": f"..\\{name}"}},
@@ -121,7 +122,7 @@ def test_each_fault_is_found_and_the_rest_is_kept(tmp_path):
     content["images"][1]["width"] = 300
     content["images"] += [{"id": 8, "file_name": "gone.jpg"}, {"id": 9, "file_name": "copy.jpg"}]
     put(tmp_path / "train/_annotations.coco.json", content)
-    put(tmp_path / "train/copy.jpg", TRAYS["tray3.jpg"][0].resize((192, 192)))
+    put(tmp_path / "train/copy.jpg", TRAYS["tray3.jpg"][0])
     put(tmp_path / "train/bare.jpg", TRAYS["tray1.jpg"][0].rotate(90))
 
     report = inspect(tmp_path)
@@ -134,6 +135,24 @@ def test_each_fault_is_found_and_the_rest_is_kept(tmp_path):
     assert "annotation 4" in next(f.message for f in report.findings if f.kind == "bad-label")
     [kept] = report.training
     assert (len(kept.things), kept.things[0].box) == (len(TRAYS["tray0.jpg"][1]) - 3, (90, 5, 96, 14))
+
+
+def test_look_alikes_are_copies_only_if_their_objects_agree(tmp_path):
+    for number, labels in enumerate(["tray0.jpg", "tray1.jpg", "tray0.jpg"]):
+        put(tmp_path / f"{number}.jpg", TRAYS["tray0.jpg"][0].resize((192 + number, 192 + number)))
+        put(tmp_path / f"{number}.txt", yolo(labels))
+    assert [photo.group for photo in inspect(tmp_path).entries] == ["0.jpg", "1.jpg", "0.jpg"]
+
+
+def test_key_points_are_no_polygon(tmp_path):
+    files = {
+        "a.jpg": TRAYS["tray0.jpg"][0],
+        "a.txt": "0 .5 .5 .25 .25 .4 .4 .6 .6",
+        "a.yaml": "names: [no]\nkpt_shape: [2, 2]",
+    }
+    for name, content in files.items():
+        put(tmp_path / name, content)
+    assert inspect(tmp_path).items_json()[0]["boxes"] == [{"label": "no", "box": [36, 36, 60, 60]}]
 
 
 def test_labels_for_a_resized_picture_are_scaled(tmp_path):

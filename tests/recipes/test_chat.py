@@ -11,8 +11,10 @@ import transformers
 from studio.engine.session import _load_result
 from studio.errors import InputError
 from studio.models.language import losses
+from studio.models.language.facts import check_own_code
 from studio.models.language.template import Template, Tokens
 from studio.models.lean import make_lean
+from studio.models.published import look_up
 from studio.progress import Progress
 from studio.recipes.chat.recipe import Chat
 from tests.support.running import command, finished, flags, open_task, result, trained
@@ -58,6 +60,16 @@ NO_END = (
 )
 def test_only_answers_and_their_end_tokens_are_trained(source, wanted):
     assert trained_text(Template(byte_tokenizer(source)), [{"role": "system", "content": "Yo"}, *TURNS]) == wanted
+
+
+def test_reasoning_is_trained_as_the_template_lays_it_out():
+    parts = "m.content.split('</think>')"
+    thought = f"{{{{ '<think>\\n' ~ {parts}[0][7:] ~ '\\n</think>\\n' if loop.last and m.role == 'assistant' }}}}"
+    template = Template(byte_tokenizer(CHATML.replace("{{ m.content }}", f"{thought}{{{{ {parts}[-1] }}}}")))
+    turns = [
+        turn | {"content": "<think>Bye?</think>" * (index % 2) + turn["content"]} for index, turn in enumerate(TURNS)
+    ]
+    assert trained_text(template, turns) == "Yo<|end|><think>\nBye?\n</think>\nBye<|end|>"
 
 
 def gradients(model, loss, rows):
@@ -178,7 +190,7 @@ def test_the_plan_counts_what_is_trained_and_refuses_what_cannot_be(studio, chat
 def test_a_models_own_code_is_not_run_without_consent(studio, rows, tmp_path):
     causal().save_pretrained(base := tmp_path / "custom")
     byte_tokenizer().save_pretrained(base)
-    Path(base, "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    Path(base, "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nfrom transformers import gone")
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     config = json.loads((base / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
     (base / "config.json").write_text(json.dumps(config))
@@ -190,3 +202,7 @@ def test_a_models_own_code_is_not_run_without_consent(studio, rows, tmp_path):
             studio.datasets.create("Rows", "chat", [("a.jsonl", rows)]), Chat(), consenting, Progress()
         )
     assert not (tmp_path / "ran").exists()
+
+    with pytest.raises(InputError, match="own code does not run with the installed transformers"):
+        check_own_code(look_up(str(base)))
+    assert (tmp_path / "ran").exists()

@@ -130,6 +130,9 @@ def test_other_detectors_train_and_export_and_validation_changes_nothing(model, 
     assert any("lora_B" in name and value.any() for name, value in result(run).items()) == (adapt == "lora")
     assert any("running_mean" in name for name in result(run)) == (model == "rtdetr")
     assert "cardinality_error" not in run.metrics.rows("train")[0]
+    if model == "rtdetr":
+        processor = json.loads((studio.export(run).result().path / "preprocessor_config.json").read_text())
+        assert processor["size"] == {"width": 96, "height": 96}
     if model == "detr":
         assert "surest boxes" in studio.export(run, "onnx").result().checks[0]
     task = open_task(studio, run)

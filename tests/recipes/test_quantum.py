@@ -108,6 +108,13 @@ def test_the_last_tenth_of_one_book_is_held_out_unseen_and_padding_never_counts(
     )
 
 
+@pytest.mark.parametrize("word", ["sea", "sky", "sun", "sand"])
+def test_a_book_is_never_held_out_to_train_on_a_note(word, studio, tmp_path):
+    (tmp_path / "book.txt").write_text(f"{word} " * 2000)
+    (tmp_path / "note.txt").write_text("a few words on the side")
+    assert [one.key for one in studio.plan("quantum-lm-small", tmp_path).report.held_out] == ["note.txt"]
+
+
 def test_scraps_and_bad_rows_are_named(tmp_path):
     rows = [{"text": "A long enough story about the sea, the sky and a boat."}, {"text": "Hi"}, {"title": "None"}]
     (tmp_path / "books.json").write_text(json.dumps(rows))

@@ -50,6 +50,8 @@ def guess_columns(columns: Collection[str]) -> dict[str, str]:
         kept = ("prompt", "input", "response", "system")
     elif TEXT in found and "response" in found:
         return {"prompt": found[TEXT], "response": found["response"]}
+    elif TEXT in found and "prompt" in found:
+        return {"prompt": found["prompt"], "response": found[TEXT]}
     else:
         kept = (TEXT,)
     return {role: name for role, name in found.items() if role in kept}

@@ -1,15 +1,16 @@
 """Checks labels against their pictures, and splits the photos."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from statistics import median
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from studio.data.listing import Detail, Entry, Listing, histogram
@@ -145,18 +146,29 @@ def _photos(gathered: Gathered, measurer: Measurer) -> tuple[list[Photo], str]:
     return photos, " and ".join(formats)
 
 
+def _same_objects(one: Photo, other: Photo) -> bool:
+    if not one.things or len(one.things) != len(other.things):
+        return False
+    a, b = (np.sort(np.array([t.box for t in photo.things]) / (photo.picture.size * 2), 0) for photo in (one, other))
+    return bool(np.abs(a - b).max() < 0.02)
+
+
 def _group(photos: Sequence[Photo], measurer: Measurer) -> None:
-    """Copies share a group: pictures that look alike, and Roboflow's augmented versions of one photo."""
-    if not photos:
-        return
-    labels = alike([photo.picture for photo in photos], measurer)
-    origins: dict[str, int] = {}
-    for index, photo in enumerate(photos):
-        if ".rf." in photo.title:
-            first = origins.setdefault(re.sub(r"\.rf\..*", "", photo.title), index)
-            labels[labels == labels[index]] = labels[first]
-    for photo, label in zip(photos, labels, strict=True):
-        photo.group = photos[label].key
+    """Copies share a group: equal files, Roboflow's augmented versions of one photo, and look-alikes.
+
+    A fixed camera makes all its photos look alike, so look-alikes must have the same objects too.
+    """
+    looks = alike([photo.picture for photo in photos], measurer).tolist() if photos else []
+    firsts: dict[object, Photo] = {}
+    originals: dict[tuple[int, int], list[Photo]] = defaultdict(list)
+    for photo, look in zip(photos, looks, strict=True):
+        marks = [photo.picture.identity, *[photo.title.partition(".rf.")[0]] * (".rf." in photo.title)]
+        similar = originals[look, len(photo.things)]
+        twins = chain((firsts[m] for m in marks if m in firsts), (p for p in similar[-200:] if _same_objects(photo, p)))
+        photo.group = twin.group if (twin := next(twins, None)) else photo.key
+        similar += [photo] * (not twin)
+        for mark in marks:
+            firsts.setdefault(mark, photo)
 
 
 def _split(report: ObjectReport, wanted: int | None) -> None:

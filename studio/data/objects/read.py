@@ -50,7 +50,7 @@ class Gathered(Reading):
         super().__init__(self.pictures)
         self.formats: dict[str, str] = {}
         self.parts: dict[str, str] = {}
-        self._names = yolo.class_names(self, source.files)
+        self._names, self._key_points = yolo.class_names(self, source.files), yolo.has_key_points(source.files)
         one = source.table if source.table and source.table.lower().endswith(".json") else None
         for name in progress.each("Reading the labels", [one] if one else sorted(source.files)):
             suffix = PurePosixPath(name).suffix.lower()
@@ -70,9 +70,9 @@ class Gathered(Reading):
             for line in filter(None, map(str.strip, text.splitlines())):
                 if picture := self.named(line, name) or self.beside(f"{line}.txt"):
                     self.parts[picture] = named_split(name)
-        else:
+        elif "imagesets" not in name.lower().split("/"):  # VOC keeps a list there for each class
             self.formats[name] = "YOLO"
-            yolo.read_yolo(self, name, text, self._names)
+            yolo.read_yolo(self, name, text, self._names, self._key_points)
 
     def _read_json(self, name: str, text: str) -> None:
         try:

@@ -33,20 +33,26 @@ def class_names(reading: Reading, files: Mapping[str, Path]) -> dict[int, str]:
     return {}
 
 
-def _thing(line: str, names: Mapping[int, str]) -> Thing:
+def has_key_points(files: Mapping[str, Path]) -> bool:
+    return any(
+        "kpt_shape" in read_text(path) for name, path in files.items() if name.lower().endswith((".yaml", ".yml"))
+    )
+
+
+def _thing(line: str, names: Mapping[int, str], key_points: bool) -> Thing:
     index, *values = numbers(line.split() if " " in line or "\t" in line else line.split(","))
     if index < 0 or index % 1 or (names and index not in names):
         raise ValueError(f"has the class {index:g}, which has no name")
     if len(values) < 4 or max(values[:4]) > 2:
         raise ValueError("is not a class followed by shares of the picture's size")
     label = names.get(int(index), f"class {index:g}")
-    if len(values) >= 6 and len(values) % 2 == 0:
+    if len(values) >= 6 and len(values) % 2 == 0 and not key_points:
         return Thing(label, around([values]), [values])
     x, y, width, height = values[:4]  # what may follow is a confidence, or key points
     return Thing(label, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
 
 
-def read_yolo(reading: Reading, file: str, text: str, names: Mapping[int, str]) -> None:
+def read_yolo(reading: Reading, file: str, text: str, names: Mapping[int, str], key_points: bool = False) -> None:
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     picture = reading.beside(file)
     if not any(re.match(r"\d\S*[\s,]+[-\d.]", line) for _, line in lines) and (lines or not picture):
@@ -57,7 +63,7 @@ def read_yolo(reading: Reading, file: str, text: str, names: Mapping[int, str]) 
     labels = Labels(file, f"{PurePosixPath(file).stem}.*", picture, RELATIVE)
     for number, line in lines:
         try:
-            labels.things.append(_thing(line, names))
+            labels.things.append(_thing(line, names, key_points))
         except ValueError as error:
             known = str(error).startswith(("has ", "is "))
             reading.refuse(file, f"line {number} {error if known else 'is not all numbers'}")

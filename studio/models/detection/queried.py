@@ -92,8 +92,9 @@ class QueriedDetector(Detector):
         if not all(weight.to(dtype).isfinite().all() for weight in self.parameters()):
             raise StudioError("The export was refused: the model holds a NaN or an infinity. Export in fp32.")
         self.network.to(dtype).save_pretrained(folder)
-        longest = facts["resolution"]
-        write_json(folder / PROCESSOR, self.processor | {"size": {"shortest_edge": longest, "longest_edge": longest}})
+        # One size that the model takes. Its processors do not round to 32 px, and misplace boxes if they pad.
+        size = dict(zip(("width", "height"), facts["canvas"], strict=True))
+        write_json(folder / PROCESSOR, self.processor | {"size": size, "do_resize": True, "do_pad": False})
         write_json(folder / "detector.json", facts)
         stock = transformers.AutoModelForObjectDetection
         return lambda: QueriedDetector(load_whole(stock, folder, dtype=torch.float32), self.processor).eval()

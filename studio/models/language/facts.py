@@ -56,6 +56,24 @@ def needs_own_code(model: Published) -> bool:
     return "AutoModelForCausalLM" in model.config.get("auto_map", {}) and not _native_class(model.config)
 
 
+def check_own_code(model: Published) -> None:
+    """Runs it. Such code is often too old for transformers, which should show before the weights are fetched."""
+    if model.folder and needs_own_code(model):
+        from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+        try:
+            get_class_from_dynamic_module(model.config["auto_map"]["AutoModelForCausalLM"], model.name)
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"{model.name}'s own code does not run with the installed transformers: {error}"
+            ) from error
+
+
+def reach(config: dict[str, Any]) -> int:
+    """The most tokens that it reads."""
+    return int(config.get("max_position_embeddings") or config.get("n_positions") or 10**9)
+
+
 def check_is_chat_model(model: Published) -> None:
     config = model.config
     sees = {"vision_config", "visual", "image_token_id", "num_channels"} & config.keys()

@@ -75,13 +75,19 @@ class Template:
             # A template may render a turn differently once others follow, so a prefix is used only if it is one.
             prefix = self.render(turns[:index], prompt=True) if answers else ""
             exact = bool(prefix) and text.startswith(prefix)
-            if (found := text.find(content, len(prefix) if exact else at)) < 0:
+            start = found = text.find(content, since := len(prefix) if exact else at)
+            if found < 0 and "</think>" in content:  # a template may lay reasoning out anew, or drop it
+                last = content.rpartition("</think>")[2].strip()
+                turn_end = text.find(self.end_of_turn, text.find(last, since) + len(last))
+                found, content = text.rfind(last, since, turn_end if turn_end > 0 else None), last
+                start = thought if (thought := text.find("<think>", since, max(found, 0))) >= 0 else found
+            if found < 0:
                 continue
             at = found + len(content)
             if answers:
                 ended = text[at:].lstrip().startswith(self.end_of_turn)
                 at = text.index(self.end_of_turn, at) + len(self.end_of_turn) if ended else at
-                spans.append((len(prefix) if exact else found, at))
+                spans.append((len(prefix) if exact else start, at))
         return spans
 
     def _tokenised(self, text: str, spans: list[tuple[int, int]]) -> tuple[list[int], list[int]]:

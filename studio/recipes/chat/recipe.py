@@ -96,7 +96,7 @@ class Chat(ListedRecipe[ChatSettings, ChatReport]):
         shape = facts.shape_of(model)
         note_download(review, model, 2 * shape.parameters if shape else None)
         review.trainable_parameters = settings.rank * shape.lora_width if shape else None
-        if (reach := model.config.get("max_position_embeddings")) and reach < settings.max_length:
+        if (reach := facts.reach(model.config)) < settings.max_length:
             review.errors.append(f"The setting 'max_length' is {settings.max_length}, but the base reads only {reach}.")
 
     def review(self, report: ChatReport | None, settings: ChatSettings, device: DeviceInfo | None) -> Review:

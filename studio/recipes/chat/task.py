@@ -15,26 +15,30 @@ from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
 from studio.engine.devices import DTYPES
 from studio.errors import InputError
 from studio.models.blocks import checkpoint_blocks, repeated_blocks
-from studio.models.language import exports, losses
+from studio.models.language import exports, facts, losses
 from studio.models.language.adapted import Adapted
 from studio.models.language.answering import answer
 from studio.models.language.template import Tokens, open_template
-from studio.models.published import public_name, with_weights
+from studio.models.published import look_up, public_name, with_weights
 from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatOptions, ChatSettings
 from studio.recipes.listed import seed_sampling, write_card, write_text
 from studio.runs.previews import write_texts
+
+MOST_SCORED = 500
 
 
 class ChatTask(Task):
     def __init__(self, context: Context[ChatSettings]) -> None:
         self.context, self.settings, self.progress = context, context.settings, context.progress
         trusted, self.device = self.settings.trust_remote_code, context.device.kind
+        if trusted:
+            facts.check_own_code(look_up(self.settings.base))
         folder = with_weights(self.settings.base, self.progress, code=trusted)
         self.template = open_template(folder, trusted)
         self.adapted = Adapted(folder, self.device, context.device.dtype, self.settings.frozen_weights, trusted)
         self.data = read_parts(context.run.data)
-        self.packs = False
+        self.packs, self.reach = False, facts.reach(look_up(str(folder)).config)
 
     def _turns(self, row: dict[str, Any]) -> Turns:
         return with_system(row["turns"], self.settings.system)
@@ -55,7 +59,13 @@ class ChatTask(Task):
 
     @cached_property
     def held_out(self) -> list[Tokens]:
-        return sorted(self._encoded("held_out"), key=lambda row: len(row.ids))
+        rows = self._encoded("held_out")
+        most = max(self.settings.held_out or 0, MOST_SCORED)  # a dataset's own test file may be huge
+        return sorted(rows[:: max(1, math.ceil(len(rows) / most))], key=lambda row: len(row.ids))
+
+    @cached_property
+    def usual_count(self) -> float:
+        return sum(sum(row.trained) for row in self.training) / len(self.training)
 
     def prepare(self) -> Sequence[Hashable]:
         if not self.training:
@@ -119,11 +129,11 @@ class ChatTask(Task):
     def preview(self, folder: Path) -> dict[str, float]:
         rows = (self.data["held_out"] or self.data["training"])[: self.settings.preview_count]
         asked, size, answers = [self._question(row) for row in rows], max(4, self.settings.at_once), []
+        most = min(self.settings.preview_tokens, self.reach // 2)
+        longest = min(self.settings.max_length, self.reach - most)
         for start in self.progress.each("Answering held-out questions", range(0, len(rows), size)):
-            openings = [
-                self.template.opening(turns)[-self.settings.max_length :] for turns, _ in asked[start : start + size]
-            ]
-            answers += answer(self.model(), self.template, openings, self.settings.preview_tokens, self.progress)
+            openings = [self.template.opening(turns)[-longest:] for turns, _ in asked[start : start + size]]
+            answers += answer(self.model(), self.template, openings, most, self.progress)
         written = [
             (row["id"], turns[-1]["content"], text + " […]" * (not stopped), reference)
             for row, (turns, reference), (text, stopped) in zip(rows, asked, answers, strict=True)
@@ -164,13 +174,12 @@ class ChatTask(Task):
             said = [*options.earlier[len(options.earlier) % 2 :], text]
             turns = [{"role": ("user", "assistant")[index % 2], "content": one} for index, one in enumerate(said)]
             opening = self.template.opening(with_system(turns, self.settings.system))
-            reach = getattr(self.adapted.model.config, "max_position_embeddings", math.inf)
-            if (room := min(options.max_tokens, reach - len(opening))) < 1:
+            if (room := min(options.max_tokens, self.reach - len(opening))) < 1:
                 raise InputError(
-                    f"The conversation has {len(opening):,} tokens, and the base reads {reach:,}. Start anew."
+                    f"The conversation has {len(opening):,} tokens, and the base reads {self.reach:,}. Start anew."
                 )
             seed_sampling(options.seed)
             with nullcontext() if options.adapter else self.adapted.wrapper.disable_adapter():
-                [(written, _)] = answer(model, self.template, [opening], int(room), self.progress, options.temperature)
+                [(written, _)] = answer(model, self.template, [opening], room, self.progress, options.temperature)
             outputs.append(write_text(folder, "answer", written))
         return outputs

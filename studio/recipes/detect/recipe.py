@@ -40,6 +40,11 @@ def resolution_for(report: ObjectReport | None, settings: DetectSettings) -> int
     return math.ceil(min(max(_OBJECT_PIXELS / report.smallest, 320), native, 2048) / 32) * 32
 
 
+def _shape(report: ObjectReport | None) -> float:
+    """The squarest photo's shorter side over its longer."""
+    return max((min(p.picture.size) / max(p.picture.size) for p in report.training), default=1) if report else 1
+
+
 def _pretrained(settings: DetectSettings) -> Published:
     return look_up(settings.backbone, "backbone") if settings.model == DENSE else look_up(settings.model, "model")
 
@@ -94,8 +99,7 @@ class Detect(ListedRecipe[DetectSettings, ObjectReport]):
             return None
         if not (model and model.parameters):
             return None
-        shape = max((min(p.picture.size) / max(p.picture.size) for p in report.training), default=1) if report else 1
-        side = resolution_for(report, settings)
+        side, shape = resolution_for(report, settings), _shape(report)
         pixels = settings.at_once * min(side, settings.tile) * min(side * shape, settings.tile)
         each = _BYTES_A_PIXEL["cached" if settings.caches else "frozen" if settings.adapt == "frozen" else "trained"]
         activations = pixels * each * memory.bytes_a_value(settings, device) / 4 * (1 - 0.6 * settings.checkpointed)
@@ -139,7 +143,12 @@ class Detect(ListedRecipe[DetectSettings, ObjectReport]):
             review.errors += error.problems
         if report and settings.caches:
             views = settings.views * len(report.training) + len(report.held_out) + len(report.test)
-            review.disk_bytes = 12 * views * resolution_for(report, settings) ** 2
+            side, shape = resolution_for(report, settings), _shape(report)
+            covered = [
+                max(s, settings.tile * math.ceil((s / settings.tile - 0.25) / 0.75) * (s > settings.tile))
+                for s in (side, side * shape)
+            ]
+            review.disk_bytes = int(12 * views * math.prod(covered))  # tiles overlap by a quarter
         if device:
             memory.note_memory(review, self.memory(report, settings, device), settings, device, "tile")
         return review

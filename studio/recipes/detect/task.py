@@ -32,7 +32,7 @@ from studio.recipes.detect import examples, showing
 from studio.recipes.detect.building import build_detector
 from studio.recipes.detect.features import Features, as_input
 from studio.recipes.detect.scoring import Judged, Scored, score, things_of
-from studio.recipes.detect.settings import DetectOptions, DetectSettings
+from studio.recipes.detect.settings import DENSE, DetectOptions, DetectSettings
 from studio.recipes.detect.views import Size, View, augmented, scaled_to, tiles
 from studio.recipes.listed import write_card
 
@@ -114,6 +114,10 @@ class DetectTask(Task):
 
     def cost(self, index: int) -> float:
         return math.prod(self.training[index].scaled) + len(self.training[index].things)
+
+    @cached_property
+    def usual_count(self) -> float:
+        return max(1, median(len(photo.things) for photo in self.training)) if self.settings.model == DENSE else 1
 
     def model(self) -> torch.nn.Module:
         return self.detector
@@ -210,6 +214,7 @@ class DetectTask(Task):
         photo, run = self.held_out[0], self.context.run
         probe = as_input([tiles(photo.scaled, self.settings.tile)[0][0].pixels(photo.picture.load())]).contiguous()
         facts = {"classes": self.classes, "resolution": self.resolution, "confidence": self.settings.confidence}
+        facts["canvas"] = [probe.shape[3], probe.shape[2]]
         if format == "onnx":
             checks = exports.write_onnx(self.detector, folder / (name := f"{run.name}.onnx"), facts, probe)
         else:

@@ -25,7 +25,7 @@ from studio.runs.folder import Run
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
-_RUNTIME_BYTES, _CLIP_PARAMETERS = int(0.75e9), 151_277_313
+_RUNTIME_BYTES, _CLIP_PARAMETERS = int(0.6e9), 151_277_313
 
 
 def _encoders(settings: PriorSettings) -> dict[str, Published]:

@@ -37,7 +37,7 @@ PROBES = {
     "entanglement": "In bits: how many distinct value states a token's attention mixes.",
     "fidelity": "How well one state, the output, stands for that mixture. 1 is perfectly.",
 }
-_RUNTIME_BYTES = int(0.5e9)
+_RUNTIME_BYTES = int(0.42e9)
 
 
 def _started(settings: QuantumSettings) -> QuantumSettings:
@@ -96,7 +96,7 @@ class QuantumLm(ListedRecipe[QuantumSettings, CorpusReport]):
         kept = settings.layers * (14 * settings.width + 2 * settings.feedforward) * (1 - 0.8 * settings.checkpointed)
         each = memory.bytes_a_value(settings, device) * kept + 16 * _vocabulary(report, settings)
         trained = memory.trainable_bytes(settings, _parameters(report, settings))
-        return int(_RUNTIME_BYTES + 2 * trained + settings.at_once * settings.length * each)  # saving copies the state
+        return int(_RUNTIME_BYTES + 1.5 * trained + settings.at_once * settings.length * each)  # saving copies the state
 
     def review(self, report: CorpusReport | None, settings: QuantumSettings, device: DeviceInfo | None) -> Review:
         review = self.reviewed(report, settings.held_out if report and report.count > 1 else None)

@@ -56,7 +56,9 @@ class CorpusReport(Listing[Document]):
 def _split(report: CorpusReport, wanted: int | None) -> None:
     usable = report.usable
     if len({one.identity for one in usable}) != 1 or wanted == 0:
-        report.split(max(1, a_tenth(len(usable), MOST_HELD_OUT)) if wanted is None else wanted, MOST_HELD_OUT)
+        wanted = max(1, a_tenth(len(usable), MOST_HELD_OUT)) if wanted is None else wanted
+        large = sum(len(one.text) for one in usable) / 5  # a book must not be held out to train on the notes beside it
+        report.split(wanted, MOST_HELD_OUT, lambda one: len(one.text) * (len(one.text) > large))
         return
     key, text = usable[0].key, usable[0].text
     at = int(0.9 * len(text))

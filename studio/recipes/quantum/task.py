@@ -65,6 +65,10 @@ class QuantumTask(Task):
     def prepare(self) -> Sequence[Hashable]:
         return [0] * len(self.training)
 
+    @property
+    def usual_count(self) -> float:
+        return self.settings.length
+
     def model(self) -> torch.nn.Module:
         return self.network
 
