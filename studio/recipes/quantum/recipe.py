@@ -96,7 +96,9 @@ class QuantumLm(ListedRecipe[QuantumSettings, CorpusReport]):
         kept = settings.layers * (14 * settings.width + 2 * settings.feedforward) * (1 - 0.8 * settings.checkpointed)
         each = memory.bytes_a_value(settings, device) * kept + 16 * _vocabulary(report, settings)
         trained = memory.trainable_bytes(settings, _parameters(report, settings))
-        return int(_RUNTIME_BYTES + 1.5 * trained + settings.at_once * settings.length * each)  # saving copies the state
+        return int(
+            _RUNTIME_BYTES + 1.5 * trained + settings.at_once * settings.length * each
+        )  # saving copies the state
 
     def review(self, report: CorpusReport | None, settings: QuantumSettings, device: DeviceInfo | None) -> Review:
         review = self.reviewed(report, settings.held_out if report and report.count > 1 else None)
