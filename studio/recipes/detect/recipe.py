@@ -28,9 +28,10 @@ if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
 _OBJECT_PIXELS = 22  # nearly three of the head's cells
-_RUNTIME_BYTES = int(0.8e9)
+_RUNTIME_BYTES = int(0.55e9)
+_BYTES_A_COORDINATE = 250  # outlines are held as Python lists, in several copies
 # For each pixel of a batch in fp32, as measured on a CPU.
-_BYTES_A_PIXEL = {"cached": 300, "frozen": 700, "trained": 2300}
+_BYTES_A_PIXEL = {"cached": 250, "frozen": 700, "trained": 2300}
 
 
 def resolution_for(report: ObjectReport | None, settings: DetectSettings) -> int:
@@ -101,10 +102,12 @@ class Detect(ListedRecipe[DetectSettings, ObjectReport]):
             return None
         side, shape = resolution_for(report, settings), _shape(report)
         pixels = settings.at_once * min(side, settings.tile) * min(side * shape, settings.tile)
-        each = _BYTES_A_PIXEL["cached" if settings.caches else "frozen" if settings.adapt == "frozen" else "trained"]
+        through_backbone = settings.adapt == "full" or (settings.adapt, settings.model) == ("lora", DENSE)
+        each = _BYTES_A_PIXEL["cached" if settings.caches else "trained" if through_backbone else "frozen"]
+        points = sum(len(ring) for p in report.entries for t in p.things for ring in t.outline) if report else 0
         activations = pixels * each * memory.bytes_a_value(settings, device) / 4 * (1 - 0.6 * settings.checkpointed)
         trained = memory.trainable_bytes(settings, _trainable(model, settings, 1, False) or 0)
-        return int(_RUNTIME_BYTES + 8 * model.parameters + trained + activations)
+        return int(_RUNTIME_BYTES + 4 * model.parameters + trained + activations + _BYTES_A_COORDINATE * points)
 
     def _review_model(self, review: Review, report: ObjectReport | None, settings: DetectSettings) -> None:
         if settings.model.startswith(OWN):
