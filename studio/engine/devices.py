@@ -95,6 +95,12 @@ def self_test(device: Device) -> None:
         raise RuntimeError("a convolution and attention gave a wrong result")
 
 
+def release_much_memory() -> None:
+    """Only if there can be much to release, because a collection is slow."""
+    if torch.cuda.is_initialized() or psutil.Process().memory_info().rss > 2e9:
+        release_memory()
+
+
 def release_memory() -> None:
     gc.collect()
     # glibc keeps freed memory for reuse, and over a queue of runs that adds up.

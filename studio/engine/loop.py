@@ -8,6 +8,7 @@ import torch
 from studio.engine import checkpoints
 from studio.engine.compiling import compile_blocks
 from studio.engine.contract import Context, Task
+from studio.engine.devices import release_much_memory
 from studio.engine.feed import Feed
 from studio.engine.optimiser import Optimiser, Outcome, learnt
 from studio.engine.reporter import Reporter
@@ -38,10 +39,12 @@ class Loop:
 
         with team.leader_first():  # which fills the caches for all
             keys = task.prepare()
+        release_much_memory()  # the encoders, before the model takes their place
         self.order = Order(keys, self.settings, team.rank)
         self.steps = self.settings.total_steps(len(keys))
         self.eval_every, self.save_every = self.settings.intervals(len(keys))
         self.model = task.model()
+        release_much_memory()
         if note := compile_blocks(task.blocks(), self.settings.compile, self.device.kind):
             reporter.note(note)
         team.copy_leader(learnt(task).values())

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from studio.engine.contract import Context, Draw, Task
+from studio.engine.devices import release_much_memory
 from studio.engine.optimiser import Optimiser
 from studio.engine.schedule import Order
 from studio.settings import RunSettings
@@ -57,6 +58,7 @@ def measure(task: Task, context: Context[RunSettings]) -> Measurement:
     settings, keys = context.settings, task.prepare()
     order, costliest = Order(keys, settings), sorted(range(len(keys)), key=task.cost, reverse=True)
     largest = [Draw(index, index) for index in costliest if keys[index] == keys[costliest[0]]][: settings.at_once]
+    release_much_memory()
     task.model().train()
     optimiser = Optimiser(task, settings, context.device)
     with peak_memory(context.device.kind) as peak:
