@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from random import Random
 from statistics import median
 from typing import Any
 
@@ -52,18 +53,18 @@ def time_steps(name: str, loop: Loop, rounds: int, burst: int) -> None:
         with arranged(), peak_memory(loop.device.kind) as peak:
             seconds(step, burst)
         peaks[label] = peak.bytes
-    for _ in range(rounds):
-        for label, (arranged, step) in contenders.items():
+    for turn in range(rounds):
+        # In a new order each time, so that none always inherits the same one's heap.
+        for label, (arranged, step) in Random(turn).sample(list(contenders.items()), len(contenders)):
             with arranged():
                 times[label].append(seconds(step, burst) / burst)
     settings: Any = loop.settings
     print(f"{name}, {settings.resolution} px, batch {settings.batch_size}, rank {settings.rank}, {loop.device.label}")
     for label, each in times.items():
-        ratio = median(own / floor for own, floor in zip(each, times["floor"], strict=True))
-        print(
-            f"  {label:<15}{median(each):8.3f} s a step  {ratio:5.2f} x the floor  {peaks[label] / 1e9:5.1f} GB",
-            flush=True,
-        )
+        ratios = sorted(own / floor for own, floor in zip(each, times["floor"], strict=True))
+        against = f"{median(ratios):.2f} x the floor ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        pace = f"{median(each):7.3f} s a step (best {min(each):.3f})"
+        print(f"  {label:<15}{pace}  {against}  {peaks[label] / 1e9:.1f} GB", flush=True)
 
 
 def held_out_psnr(loop: Loop) -> float:
