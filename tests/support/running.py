@@ -3,6 +3,7 @@ import io
 import json
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import time
@@ -30,6 +31,8 @@ def command(*arguments):
 
 
 def spawn(*arguments):
+    # Started in the background, the tests ignore Ctrl+C, and so would their child.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen([sys.executable, ROOT / "app.py", *map(str, arguments)], stdout=subprocess.PIPE, text=True)
 
 
