@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, T
 from studio.data.report import Report
 from studio.data.source import Source
 from studio.data.survey import Fit, Survey
+from studio.engine.trial import Trial
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.runs.choice import Criterion
@@ -218,15 +219,15 @@ class Recipe(ABC, Generic[S, R]):
     """The settings that go into a run's own copy of the data, and so cannot change in a clone."""
     input_methods: ClassVar[tuple[tuple[str, str, str, str], ...]] = ()
     """The ways to read the input: a name, what it is good for, what it needs, and where the result loads."""
+    trial: ClassVar[Trial] = Trial(stays_loaded=False)
     takes_pictures: ClassVar[bool] = False
-    """`Task.apply` takes picture files rather than texts."""
+    """`Task.apply` takes picture files rather than texts. This and `use` follow from `trial`."""
     reads_one_file: ClassVar[bool] = False
     """A table needs none of the files beside it."""
     cpu_preset: ClassVar[str] = ""
     """The default for a user's own data without a GPU, if that is not the practice preset."""
     welcome: ClassVar[Welcome] = Welcome()
     use: ClassVar[Literal["draw", "chat", "write", "find", "search"]] = "draw"
-    """How the Use tab tries a result. For all but the first, the model stays loaded between tries."""
     grid_options: ClassVar[Mapping[str, str]] = {}
     """Values of `apply_options` that hold for every cell of a grid."""
     scores: ClassVar[Mapping[str, Score]] = {"val_loss": Score("Held-out loss", higher=False)}
@@ -234,6 +235,13 @@ class Recipe(ABC, Generic[S, R]):
     """For a pattern such as "{}_shuffled", the words that go with such a figure when it stands beside a score."""
     control: ClassVar[tuple[str, str, str] | None] = None
     """A button's label, a setting and its value: a clone with that change is the run to compare with."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "trial" in vars(cls):
+            cls.use, cls.takes_pictures = cls.trial.use, cls.trial.takes_pictures
+        elif vars(cls).keys() & {"use", "takes_pictures"}:
+            cls.trial = Trial.from_use(cls.use, cls.takes_pictures)
 
     def evaluations(self, run: Run) -> dict[int, dict[str, float]]:
         """The held-out figures by step, which the verdict goes by."""

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -11,7 +11,6 @@ from studio.data.snapshot import release_originals
 from studio.engine import memory, provenance
 from studio.engine.worker import Job, Worker
 from studio.errors import InputError
-from studio.files import check_is_folder
 from studio.home import Workspace
 from studio.models.diffusion.bases import Base, list_models
 from studio.presets import Preset, preset_files, read_preset, save_preset
@@ -30,6 +29,7 @@ from studio.service.measuring import measure_plan
 from studio.service.own_files import OwnFiles
 from studio.service.planning import Plan, permitted_preset, planned
 from studio.service.queue import Queue
+from studio.service.tries import Tries
 from studio.settings import RunSettings, nearest
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Studio:
         self.datasets = Datasets(self.workspace, self.boundary)
         self.own_files = OwnFiles(self.workspace, self.boundary)
         self.queue = Queue(self.store, lambda: self.worker)
+        self.tries = Tries(self.workspace, self.boundary, lambda: self.worker)
         self._worker: Worker | None = None
         self._starting = threading.Lock()
         self._device_kind: Job[str] | None = None
@@ -319,30 +320,6 @@ class Studio:
 
         return self.worker.submit(Job(work, "Waiting for the device"))
 
-    def _trying(
-        self, run: Run, inputs: Sequence[str | Path], out: Path, use: Callable[[trying.Apply, list[str]], T]
-    ) -> Job[T]:
-        recipe, worker = results.recipe_of(run), self.worker
-        reads_files = recipe.takes_pictures or recipe.use != "draw"
-        for path in (out, *(one for one in inputs if recipe.takes_pictures or (reads_files and isinstance(one, Path)))):
-            self.boundary.check(path)
-        check_is_folder(out.parent if out.suffix.lower() == ".zip" else out)
-
-        def work(progress: Progress) -> T:
-            from studio.engine import session
-
-            texts = [] if recipe.takes_pictures else trying.texts_in(inputs) if reads_files else [*map(str, inputs)]
-            shelf = worker.shelf if job.shares_shelf else None
-            with (
-                trying.pictures_in(inputs, progress) if recipe.takes_pictures else nullcontext(texts) as given,
-                session.applying(recipe, run, self.workspace, progress, worker.lent, shelf) as apply,
-            ):
-                return use(apply, given)
-
-        job = Job(work, "Waiting for the device")
-        job.shares_shelf = recipe.use != "draw"
-        return worker.submit(job, guest_of=run.folder)
-
     def apply(
         self,
         run: str | Run,
@@ -357,9 +334,7 @@ class Studio:
         Where a recipe reads texts, a `Path` is a file of one and a `str` is the text itself.
         The results go into the folder `out`, or into one ZIP if that is what `out` names.
         """
-        run, path = self.run(run), Path(out).expanduser().absolute()
-        parsed, at = results.recipe_of(run).apply_options.parse(options or {}), results.choose_step(run, step)
-        return self._trying(run, inputs, path, lambda apply, given: trying.apply_into(apply, given, parsed, at, path))
+        return self.tries.apply(self.run(run), inputs, out, options, step)
 
     def grid(
         self,
@@ -372,17 +347,7 @@ class Studio:
         strengths: Sequence[float] = trying.STRENGTHS,
     ) -> Job[Path]:
         """One input at every kept checkpoint and several strengths. With no input, a held-out example."""
-        run, folder, options = self.run(run), Path(out).expanduser().absolute(), dict(options or {})
-        results.choose_step(run, None)
-        if results.recipe_of(run).use != "draw":
-            raise InputError(f"A grid is for runs that draw pictures, and {run.name} does not. Use apply.")
-        input, each = trying.grid_cells(run, input, options, example, strengths)
-        return self._trying(
-            run,
-            [input],
-            folder,
-            lambda apply, given: trying.draw_grid(apply, given[0], [*run.checkpoints()], each, folder),
-        )
+        return self.tries.grid(self.run(run), out, input, options, example, strengths)
 
     def widen(self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16") -> Job[Path]:
         """Writes the base with 8 input channels: one file if `out` ends in .safetensors, else a diffusers folder."""

@@ -12,6 +12,7 @@ from studio.data.source import Source
 from studio.data.survey import Fit, Survey
 from studio.engine import memory
 from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.models.language import facts
 from studio.models.language.template import shared_template
@@ -37,7 +38,13 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
     inspected_settings = ("base", "max_length", "system", "columns", "held_out", "trust_remote_code")
     frozen_settings = ("columns", "held_out")
     reads_one_file = True
-    use = "chat"
+    trial = Trial(
+        "conversation",
+        ("text",),
+        label="Message",
+        button="Send",
+        hint="Ask something. Then turn the adapter off and ask again, to see what it changed.",
+    )
     welcome = Welcome(
         "Teach a chat model your way of answering",
         "Drop a table of questions and answers",

@@ -14,6 +14,7 @@ from studio.data.source import Source
 from studio.data.survey import Fit, Survey
 from studio.engine import memory
 from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.home import Workspace
 from studio.models.pretrained import ModelInfo, look_up
@@ -70,8 +71,9 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
     apply_options = DetectOptions
     criterion = Criterion("map", lower_is_better=False, label="The held-out mAP", margin=0)
     inspected_settings = frozen_settings = ("held_out",)
-    takes_pictures = True
-    use = "find"
+    trial = Trial(
+        "picture", ("picture", "table"), label="Photo", button="Count", hint="Drop photos here, or a folder or a ZIP."
+    )
     welcome = Welcome(
         "Teach a model to find and count things",
         "Drop labelled photos, as a folder or a ZIP",

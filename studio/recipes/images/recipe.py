@@ -2,6 +2,7 @@
 
 from studio.data.survey import Fit, Survey
 from studio.engine.contract import Context, Task, Welcome
+from studio.engine.trial import Trial
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.recipes.diffusion.settings import TryOptions
 from studio.recipes.images.settings import ImagesSettings
@@ -13,6 +14,7 @@ class Images(DiffusionRecipe[ImagesSettings]):
     settings = ImagesSettings
     apply_options = TryOptions
     paired = False
+    trial = Trial("text", ("drawing",))
     welcome = Welcome(
         "Teach a model a style or a subject",
         "Drop pictures, a folder or a ZIP",

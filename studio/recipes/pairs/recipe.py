@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from studio.data.pictures.model import PictureReport
 from studio.data.survey import Fit, Survey
 from studio.engine.contract import Context, Recommendation, Review, Score, Task, Welcome
+from studio.engine.trial import Trial
 from studio.home import Workspace
 from studio.models.diffusion.bases import STARTER
 from studio.progress import Progress
@@ -37,7 +38,8 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     title = "Input/target pairs"
     settings = PairsSettings
     apply_options = PairsTryOptions
-    paired = takes_pictures = True
+    paired = True
+    trial = Trial("picture", ("drawing",), label="Input", hint="Draw on the pad, or drop a new input here.")
     cpu_preset = "pairs-quick"
     # A grid's cells are small, and what it compares is what the model draws.
     grid_options: ClassVar[Mapping[str, str]] = {"finish": "stretch"}

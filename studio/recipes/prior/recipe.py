@@ -11,6 +11,7 @@ from studio.data.source import Source
 from studio.data.survey import Fit, Survey
 from studio.engine import memory
 from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.models.pretrained import ModelInfo, look_up
 from studio.progress import Progress
@@ -63,7 +64,13 @@ class Prior(ListingRecipe[PriorSettings, DescribedReport]):
     )
     inspected_settings = ("text_encoder", "windows", "held_out")
     frozen_settings = ("held_out",)
-    use = "search"
+    trial = Trial(
+        "text",
+        ("picture", "table"),
+        label="Description",
+        button="Search",
+        hint="Describe a picture, and the nearest ones in the dataset are retrieved.",
+    )
     welcome = Welcome(
         "Train a prior from texts to image embeddings",
         "Drop pictures with their descriptions",

@@ -17,6 +17,7 @@ from studio.data.source import Source
 from studio.data.survey import Fit, Survey
 from studio.engine import memory
 from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.files import read_json
 from studio.home import Workspace
@@ -69,7 +70,7 @@ class QuantumLm(ListingRecipe[QuantumSettings, CorpusReport]):
     apply_options = WriteOptions
     inspected_settings = frozen_settings = ("tokenizer", "vocabulary", "length", "init_from", "held_out")
     reads_one_file = True
-    use = "write"
+    trial = Trial("text", ("text",), label="Opening", button="Write", hint="Type an opening, and the model goes on.")
     control = ("Compare with standard attention", "attention", "standard")
     welcome = Welcome(
         "Train a quantum-inspired language model",

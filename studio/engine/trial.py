@@ -1,0 +1,50 @@
+"""How a recipe's result is tried. The Use tab, `apply` and the history are all built from this."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Output = Literal["drawing", "picture", "text", "table"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    input: Literal["text", "picture", "conversation"] = "text"
+    """A conversation's earlier turns go into the option `earlier`."""
+    outputs: tuple[Output, ...] = ("drawing",)
+    """A drawing is made from a prompt, so it can be varied and redrawn in part. A picture only shows a result."""
+    stays_loaded: bool = True
+    """The model waits in memory for the next try."""
+    label: str = "Text"
+    """What the input is called on the Use tab."""
+    button: str = "Draw"
+    hint: str = "Write a prompt and press Draw."
+    """Stands in for the result until there is one."""
+
+    @property
+    def draws(self) -> bool:
+        return "drawing" in self.outputs
+
+    @property
+    def takes_pictures(self) -> bool:
+        return self.input == "picture"
+
+    @property
+    def use(self) -> Literal["draw", "chat", "write", "find", "search"]:
+        """The word that `Recipe.use` has for it."""
+        if self.draws:
+            return "draw"
+        if "text" in self.outputs:
+            return "chat" if self.input == "conversation" else "write"
+        return "find" if self.takes_pictures else "search"
+
+    @classmethod
+    def from_use(cls, use: str, takes_pictures: bool) -> "Trial":
+        """For a recipe that declares only `use` and `takes_pictures`."""
+        outputs: dict[str, tuple[Output, ...]] = {"draw": ("drawing",), "chat": ("text",), "write": ("text",)}
+        return cls(
+            "picture" if takes_pictures else "conversation" if use == "chat" else "text",
+            outputs.get(use, ("picture", "table")),
+            stays_loaded=use != "draw",
+            button=use.capitalize(),
+            hint="The result appears here.",
+        )
