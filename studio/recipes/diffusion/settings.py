@@ -140,6 +140,11 @@ class DiffusionSettings(LoraSettings):
 class TryOptions(Settings):
     prompt: str = setting("", "Prompt", "Empty: the run's usual caption.", basic=True)
     seed: int | None = setting(None, "Seed", "Empty: the previews' seed.", basic=True, ge=0, lt=2**32)
-    strength: float = setting(1.0, "Strength", "Of the LoRA; 0 is the base alone.", basic=True, ge=0, le=4)
+    variations: int = setting(1, "Variations", "Pictures to draw, each with the next seed.", basic=True, ge=1, le=16)
+    strength: float = setting(1.0, "Strength", "Of the LoRA's look; 0 is the base's own.", basic=True, ge=0, le=4)
+    prompts: tuple[str, ...] = setting((), "More prompts", "Each is drawn too. Separated by |.")
+    negative: str = setting("", "Negative prompt", "What to steer away from. Needs guidance above 1.")
     steps: int | None = setting(None, "Steps", "Sampling steps. Empty: as in the previews.", ge=1, le=1000)
     guidance: float | None = setting(None, "Guidance", "Empty: as in the previews.", ge=1, le=MAX_FACTOR)
+    mask: str = setting("", "Mask", "A picture whose white parts are redrawn. Needs original.", path=True)
+    original: str = setting("", "Original", "The earlier result that is kept outside the mask.", path=True)

@@ -103,6 +103,7 @@ class PairsSettings(DiffusionSettings):
 
 
 class PairsTryOptions(TryOptions):
+    follow: float = setting(1.0, "Follow the input", "0 ignores the input; 1 is as trained.", basic=True, ge=0, le=2)
     finish: Literal["auto", "detail", "tiles", "stretch"] = setting(
         "auto",
         "Finish",
