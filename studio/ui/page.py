@@ -75,6 +75,7 @@ class ViewState(BaseModel):
     opened: str = ""
     ticked: list[str] = []
     comparing: bool = False
+    storage: bool = False
     run: str = ""
     preview: int | None = None
     """None follows the newest."""
