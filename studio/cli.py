@@ -28,6 +28,7 @@ from studio.runs.outputs import how_all_made
 from studio.service import Studio
 from studio.service.results import choose_step, copy_export, relocation_text
 from studio.service.self_test import supervising
+from studio.service.trying import Outputs
 
 T = TypeVar("T")
 
@@ -186,10 +187,13 @@ class Commands:
         job = self.studio.apply(run, inputs, given.out, self.overrides, step=given.step)
         made = how_all_made(paths := self._watch(job))
         outputs, results = list(map(str, paths)), [{"output": name, **one.as_json()} for name, one in made.items()]
+        left_out = paths.left_out if isinstance(paths, Outputs) else {}
         if not given.json:
             for name, one in made.items():  # standard output stays a list of paths
                 print(f"{Path(name).name}: {one.sentence}", file=sys.stderr)
-        return Outcome({"outputs": outputs, "results": results}, outputs)
+            for name, reason in left_out.items():
+                print(f"Left out {name}: {reason.rstrip('.')}.", file=sys.stderr)
+        return Outcome({"outputs": outputs, "results": results, "left_out": left_out}, outputs)
 
     def widen(self) -> Outcome:
         given = self.arguments

@@ -1,19 +1,27 @@
 """Sends tries of a run's result to the worker."""
 
+import tempfile
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from studio.engine.worker import Job, Worker
 from studio.errors import InputError
-from studio.files import check_is_folder
+from studio.files import check_is_folder, remove, scratch_folder
 from studio.home import Workspace
 from studio.progress import Progress
+from studio.runs import history
 from studio.runs.folder import Run
+from studio.runs.history import Entry
 from studio.service import results, trying
+from studio.service.batch import Batch, Upload, batch_of_paths, batch_of_uploads
 from studio.service.boundary import Boundary
+from studio.service.recording import Recording, given_options, hold
 from studio.service.run_jobs import submit_for
+from studio.settings import Settings
 
 T = TypeVar("T")
 Options = Mapping[str, Any] | None
@@ -23,42 +31,58 @@ class Tries:
     def __init__(self, workspace: Workspace, boundary: Boundary, worker: Callable[[], Worker]) -> None:
         self._workspace, self._boundary, self._worker = workspace, boundary, worker
 
-    def _submit(
+    def _options(self, run: Run, options: Options) -> Settings:
+        parsed = results.recipe_of(run).apply_options.parse(options or {})
+        for path in parsed.paths().values():
+            self._boundary.check(path)
+        return parsed
+
+    def _applying(self, run: Run, progress: Progress) -> AbstractContextManager[trying.Apply]:
+        from studio.engine import session
+
+        recipe, worker = results.recipe_of(run), self._worker()
+        shelf = worker.shelf if recipe.trial.stays_loaded else None
+        return session.applying(recipe, run, self._workspace, progress, worker.lent, shelf)
+
+    def _submit(self, run: Run, steps: Sequence[int], work: Callable[[Run, Progress], T]) -> Job[T]:
+        stays_loaded = results.recipe_of(run).trial.stays_loaded
+        return submit_for(self._worker(), run, steps, "A try", work, guest=True, shares_shelf=stays_loaded)
+
+    def _write_into(
         self,
         run: Run,
         steps: Sequence[int],
         inputs: Sequence[str | Path],
         out: Path,
-        use: Callable[[trying.Apply, list[str]], T],
+        use: Callable[[trying.Apply, Sequence[str], dict[str, str]], T],
     ) -> Job[T]:
-        recipe, worker = results.recipe_of(run), self._worker()
-        trial = recipe.trial
+        """`use` is handed the usable inputs, and the reasons for the others."""
+        trial = results.recipe_of(run).trial
         reads_files = trial.takes_pictures or not trial.draws
         for path in (out, *(one for one in inputs if trial.takes_pictures or (reads_files and isinstance(one, Path)))):
             self._boundary.check(path)
         check_is_folder(out.parent if out.suffix.lower() == ".zip" else out)
 
         def work(run: Run, progress: Progress) -> T:
-            from studio.engine import session
-
             texts = [] if trial.takes_pictures else trying.texts_in(inputs) if reads_files else [*map(str, inputs)]
-            shelf = worker.shelf if trial.stays_loaded else None
             with (
-                trying.pictures_in(inputs, progress) if trial.takes_pictures else nullcontext(texts) as given,
-                session.applying(recipe, run, self._workspace, progress, worker.lent, shelf) as apply,
+                batch_of_paths(inputs, progress) if trial.takes_pictures else nullcontext(Batch()) as batch,
+                self._applying(run, progress) as apply,
             ):
-                return use(apply, given)
+                return use(apply, batch.pictures or texts, batch.left_out)
 
-        return submit_for(worker, run, steps, "A try", work, guest=True, shares_shelf=trial.stays_loaded)
+        return self._submit(run, steps, work)
 
     def apply(
         self, run: Run, inputs: Sequence[str | Path], out: str | Path, options: Options, step: int | None
     ) -> Job[list[Path]]:
         path = Path(out).expanduser().absolute()
-        parsed, at = results.recipe_of(run).apply_options.parse(options or {}), results.choose_step(run, step)
-        return self._submit(
-            run, [at], inputs, path, lambda apply, given: trying.apply_into(apply, given, parsed, at, path)
-        )
+        parsed, at = self._options(run, options), results.choose_step(run, step)
+
+        def use(apply: trying.Apply, given: Sequence[str], left_out: dict[str, str]) -> list[Path]:
+            return trying.Outputs(trying.apply_into(apply, given, parsed, at, path), left_out)
+
+        return self._write_into(run, [at], inputs, path, use)
 
     def grid(
         self,
@@ -69,11 +93,90 @@ class Tries:
         example: int,
         strengths: Sequence[float],
     ) -> Job[Path]:
-        folder, steps = Path(out).expanduser().absolute(), [*run.checkpoints()]
-        results.choose_step(run, None)
-        if not results.recipe_of(run).trial.draws:
-            raise InputError(f"A grid is for runs that draw pictures, and {run.name} does not. Use apply.")
+        folder, steps = Path(out).expanduser().absolute(), _grid_steps(run)
         input, each = trying.grid_cells(run, input, dict(options or {}), example, strengths)
-        return self._submit(
-            run, steps, [input], folder, lambda apply, given: trying.draw_grid(apply, given[0], steps, each, folder)
+        self._options(run, options)
+        return self._write_into(
+            run, steps, [input], folder, lambda apply, given, _: trying.draw_grid(apply, given[0], steps, each, folder)
         )
+
+    def record(
+        self,
+        run: Run,
+        inputs: str | Sequence[Upload],
+        options: Options = None,
+        step: int | None = None,
+        *,
+        follows: str = "",
+        replaces: str = "",
+        live: bool = False,
+        grid: bool = False,
+    ) -> Job[Entry]:
+        """Tries a text or uploads, and keeps the outcome in the run's history. A grid needs no input.
+
+        The caller may delete the uploads, and the files that options name, as soon as this returns.
+        """
+        steps = _grid_steps(run) if grid else [results.choose_step(run, step)]
+        parsed = self._options(run, options)
+        text, uploads = (trying.texts_in([inputs])[0], []) if isinstance(inputs, str) else ("", [*inputs])
+        if grid and not inputs:
+            picture, caption = trying.held_out_example(run, 0)
+            uploads = [("input.png", picture)] if picture else []
+            parsed = self._options(run, {**(options or {}), "prompt": getattr(parsed, "prompt", "") or caption})
+        self._check_uploads(run, uploads)
+        if follows:
+            history.read_entry(run, follows)
+        recording = Recording(None if grid else steps[0], given_options(parsed), text, follows, live)
+        scratch = Path(tempfile.mkdtemp(dir=scratch_folder()))
+
+        def work(run: Run, progress: Progress) -> Entry:
+            batch = batch_of_uploads(held, scratch, progress) if held else Batch()
+            given: Sequence[str] = batch.pictures or [text]
+            with self._applying(run, progress) as apply:
+                if grid:
+                    entry = recording.write(run, batch, partial(_grid_of, run, apply, given, own, steps))
+                else:
+                    entry = recording.write(run, batch, partial(apply, given, own, steps[0]))
+            with suppress(InputError):  # it may be gone already
+                if replaces != follows and history.read_entry(run, replaces).live:
+                    history.delete_one(run, replaces)
+            return entry
+
+        try:
+            held, paths = hold(uploads, parsed, scratch)
+            own = parsed.model_copy(update=paths)
+            job = self._submit(run, steps, work)
+        except BaseException:
+            remove(scratch)
+            raise
+        # Not in `work`, which never runs if the job is cancelled while it waits.
+        threading.Thread(target=_remove_after, args=(job.finished, scratch), daemon=True).start()
+        return job
+
+    def _check_uploads(self, run: Run, uploads: Sequence[Upload]) -> None:
+        if results.recipe_of(run).trial.takes_pictures != bool(uploads):
+            wanted = "a text, and no files. Type one" if uploads else "a picture. Add one"
+            raise InputError(f"The run {run.name} is tried on {wanted} and try again.")
+        for _, path in uploads:
+            self._boundary.check(path)
+
+
+def _remove_after(finished: threading.Event, folder: Path) -> None:
+    finished.wait()
+    remove(folder)
+
+
+def _grid_steps(run: Run) -> list[int]:
+    results.choose_step(run, None)
+    if not results.recipe_of(run).trial.draws:
+        raise InputError(f"A grid is for runs that draw pictures, and {run.name} does not. Use apply.")
+    return [*run.checkpoints()]
+
+
+def _grid_of(
+    run: Run, apply: trying.Apply, inputs: Sequence[str], options: Settings, steps: Sequence[int], out: Path
+) -> list[Path]:
+    if len(inputs) > 1:
+        raise InputError(f"A grid shows one input, and there are {len(inputs):,}. Choose one of them.")
+    _, each = trying.grid_cells(run, inputs[0], options.model_dump(exclude_unset=True), 0, trying.STRENGTHS)
+    return [trying.draw_grid(apply, inputs[0], steps, each, out)]

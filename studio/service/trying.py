@@ -2,22 +2,22 @@
 
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from studio.data.local import open_path
-from studio.data.pictures.decode import decode, is_picture
+from studio.data.named import NamedPath
 from studio.data.snapshot import read_snapshot
 from studio.errors import InputError
-from studio.files import link_or_copy, safe_name, staged, unused_path
+from studio.files import staged, unused_path
 from studio.progress import Progress
 from studio.runs.folder import Run
 from studio.runs.previews import preview_files, previewed_examples
 from studio.runs.sheet import labelled_sheet
+from studio.service.batch import Batch, batch_of_paths
 from studio.service.results import recipe_of
 from studio.settings import Settings
 from studio.text import read_text
@@ -28,30 +28,20 @@ Apply = Callable[[Sequence[str], Settings, int, Path], list[Path]]
 STRENGTHS = (0.5, 0.75, 1.0, 1.25)
 
 
+class Outputs(list[Path]):
+    """The files that a try wrote."""
+
+    def __init__(self, paths: Iterable[Path], left_out: dict[str, str]) -> None:
+        super().__init__(paths)
+        self.left_out = left_out
+        """The reason for each input that gave no result, by its name."""
+
+
 @contextmanager
 def pictures_in(paths: Sequence[str | Path], progress: Progress) -> Iterator[list[str]]:
-    """Every picture in the files, folders and ZIPs, checked before a model is loaded for them."""
-    with ExitStack() as stack:
-        found: list[tuple[str, Path]] = []
-        for path in map(Path, paths):
-            if not path.expanduser().exists():
-                raise InputError(f"The input {path} does not exist.")
-            files = stack.enter_context(open_path(path, progress)).files
-            if not (pictures := {name: file for name, file in files.items() if is_picture(name)}):
-                raise InputError(f"There are no pictures in {path}.")
-            found += pictures.items()
-        named, inputs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="diptych-"))), []
-        for name, file in progress.each("Reading the inputs", found):
-            try:
-                decode(file, name, at_least=64)
-            except InputError as error:
-                if len(found) == 1:
-                    raise
-                raise InputError(f"{error} None of the {len(found)} inputs was used; try again without it.") from error
-            if file.name != (given := PurePosixPath(name)).name:  # unpacked under a number; outputs take this name
-                link_or_copy(file, file := unused_path(named, safe_name(given.stem), given.suffix))
-            inputs.append(str(file))
-        yield inputs
+    """Every readable picture in the files, folders and ZIPs."""
+    with batch_of_paths(paths, progress) as batch:
+        yield [*batch.pictures]
 
 
 def texts_in(inputs: Sequence[str | Path]) -> list[str]:
@@ -61,18 +51,29 @@ def texts_in(inputs: Sequence[str | Path]) -> list[str]:
         raise InputError(f"The input {error.filename} cannot be read: {error.strerror}.") from error
 
 
+def _apply_by_name(apply: Apply, inputs: Sequence[str], options: Settings, step: int, out: Path) -> list[Path]:
+    """Results take their inputs' names and folders, even if the work ends early."""
+    batch, before = Batch([one for one in inputs if isinstance(one, NamedPath)]), set(out.glob("*"))
+    try:
+        made = apply(inputs, options, step, out)
+    except BaseException:
+        batch.filed(sorted(set(out.glob("*")) - before), out)
+        raise
+    return [*batch.filed(made, out)] if batch.pictures else made
+
+
 def apply_into(apply: Apply, inputs: Sequence[str], options: Settings, step: int, out: Path) -> list[Path]:
     """`out` is a folder, or a ZIP to be written under a name that is still free."""
     if out.suffix.lower() != ".zip":
-        return apply(inputs, options, step, out)
+        return _apply_by_name(apply, inputs, options, step, out)
     with tempfile.TemporaryDirectory(prefix="diptych-") as scratch:
-        outputs = apply(inputs, options, step, Path(scratch))
+        outputs = _apply_by_name(apply, inputs, options, step, Path(scratch))
         with (
             staged(path := unused_path(out.parent, out.stem, out.suffix)) as stage,
             zipfile.ZipFile(stage, "w") as zipped,
         ):
             for output in outputs:
-                zipped.write(output, output.name)
+                zipped.write(output, output.relative_to(scratch))
     return [path]
 
 

@@ -68,9 +68,9 @@ def test_a_zip_of_inputs_comes_back_as_a_zip_and_a_bad_one_is_named(done, tmp_pa
     [packed] = studio.apply(run, [write_zip(tmp_path / "in.zip", inputs)], tmp_path / "in.zip").result()
 
     assert packed.name == "in-2.zip"
-    assert sorted(zipfile.ZipFile(packed).namelist()) == ["hall-2_output.png", "hall_output.png", "tower_output.png"]
+    assert sorted(zipfile.ZipFile(packed).namelist()) == ["a/hall_output.png", "b/hall_output.png", "tower_output.png"]
     with pytest.raises(InputError, match=r"cut\.png cannot be read"):
-        studio.apply(run, [write(tmp_path / "d", inputs | {"cut.png": b"x"})], tmp_path / "out").result()
+        studio.apply(run, [write(tmp_path / "d", {"cut.png": b"x"})], tmp_path / "out").result()
 
 
 @pytest.mark.slow
