@@ -1,4 +1,4 @@
-"""How a full-size picture was made. The PNG carries this itself, so it is known wherever the file goes."""
+"""How a picture was made. The PNG carries this itself, so it is known wherever the file goes."""
 
 import json
 import zipfile
@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from PIL import Image, PngImagePlugin
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from studio.files import staged
 
-_KEY = "diptych"
+_KEY, _SETTINGS_KEY = "diptych", "diptych-settings"
 _HOW = {
     "detail": "finished at {} with the input's own detail",
     "tiles": "drawn again at {} in overlapping tiles",
@@ -28,9 +28,14 @@ class Made:
     """What `auto` chose by; empty if it had no choice to make."""
     held_out: bool = True
     """Whether those scores are of pairs that the run never trained on."""
+    steps_unused: bool = False
+    """Several steps were asked of a model that can take only one."""
 
     @property
     def sentence(self) -> str:
+        return self._sizes() + (" This model draws in one step, so Steps was not used." if self.steps_unused else "")
+
+    def _sizes(self) -> str:
         size, drawn = (f"{width} x {height}" for width, height in (self.size, self.drawn_size))
         if self.finish == "stretch" and self.size[0] <= self.drawn_size[0]:
             return f"Drawn at {drawn}." if size == drawn else f"Drawn at {drawn}, then reduced to {size}."
@@ -43,10 +48,38 @@ class Made:
         return vars(self) | {"note": self.sentence}
 
 
-def save_output(image: Image.Image, made: Made, path: Path) -> None:
-    (text := PngImagePlugin.PngInfo()).add_text(_KEY, json.dumps(vars(made)))
+@dataclass(frozen=True)
+class Origin:
+    options: dict[str, Any]
+    """Those that draw this one picture again, from the same input."""
+    run: str
+    step: int | None
+    redrawn: bool
+    """Drawing it again also takes its mask and its original, which are files and so are not among the options."""
+
+
+def save_output(image: Image.Image, made: Made | None, path: Path, origin: Origin | None = None) -> None:
+    text = PngImagePlugin.PngInfo()
+    for key, facts in ((_KEY, made), (_SETTINGS_KEY, origin)):
+        if facts:
+            text.add_text(key, json.dumps(vars(facts), ensure_ascii=False).encode(errors="replace").decode())
     with staged(path, durable=False) as stage:
         image.save(stage, "PNG", pnginfo=text, compress_level=3)
+
+
+def read_origin(file: Path | IO[bytes]) -> Origin | None:
+    """None for any file that the studio did not draw."""
+    try:
+        with Image.open(file, formats=["PNG"]) as image:
+            stored = json.loads(image.info[_SETTINGS_KEY])
+        return Origin(dict(stored["options"]), stored["run"], stored["step"], stored["redrawn"])
+    except (UnidentifiedImageError, KeyError, TypeError, ValueError):
+        return None
+
+
+def read_settings(path: Path | IO[bytes]) -> dict[str, Any]:
+    """The options of `apply` that draw the picture again. Empty for a file that holds none."""
+    return origin.options if (origin := read_origin(path)) else {}
 
 
 def how_made(file: Path | IO[bytes]) -> Made | None:

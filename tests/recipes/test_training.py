@@ -152,10 +152,10 @@ def test_images_uses_the_trigger_word_repeats_and_preview_prompts(studio, quick,
     assert distance(Image.open(output), Image.open(run.preview_folder(4) / "0_after.png")) == 0
 
 
-def test_strength_zero_is_the_base_alone(studio, pairs, quick, tmp_path):
+def test_strength_and_follow_zero_are_the_base_alone(studio, pairs, quick, tmp_path):
     run = trained(studio, pairs, quick | {"lr": 0.03})
     item = open_task(studio, run).shown[0]
-    options = {"prompt": item.caption, "strength": 0}
+    options = {"prompt": item.caption, "strength": 0, "follow": 0}
     output = Image.open(studio.apply(run, [item.input.path], tmp_path, options).result()[0])
     before, after = (Image.open(run.preview_folder(step) / "0_after.png") for step in (0, 4))
     assert distance(output, before) < 0.05 < 1 < distance(output, after)

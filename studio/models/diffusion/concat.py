@@ -4,6 +4,7 @@ The new columns train at full rank, as a LoRA whose `down` is a fixed selector o
 So they need no special case in checkpoints or exports, and the old columns and the bias stay frozen.
 """
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -27,6 +28,16 @@ def widen(unet: Any) -> None:
         # diffusers resets on loading any value that its config marks as a default.
         defaults = [key for key in unet.config.get("_use_default_values", []) if key != "in_channels"]
         unet.register_to_config(_use_default_values=defaults)
+
+
+def weighted(unet: Any, weight: float) -> AbstractContextManager[object]:
+    """Scales the input's channels and not their LoRA, because a base with eight has weights of its own for them."""
+
+    def scale(_: Any, given: tuple[torch.Tensor]) -> torch.Tensor:
+        return torch.cat([given[0][:, :CHANNELS], given[0][:, CHANNELS:] * weight], dim=1)
+
+    hook: AbstractContextManager[object] = unet.get_submodule(LAYER).register_forward_pre_hook(scale)
+    return hook
 
 
 def selector() -> torch.Tensor:

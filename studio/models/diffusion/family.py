@@ -4,13 +4,14 @@ import gc
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from diffusers.utils.torch_utils import randn_tensor
 from PIL import Image
 
 from studio import card
@@ -18,12 +19,14 @@ from studio.errors import InputError
 from studio.models.diffusion.comfy import Graph
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import Parts
+from studio.models.diffusion.steering import Kept, Steering, blend_latents
 from studio.models.diffusion.streaming import State
 from studio.models.offloading import Placer
 from studio.models.quantisation import quantise
 
 Tensors = dict[str, torch.Tensor]
 TILE = 512
+_SMALL_ENCODER_BYTES = 100 * 10**6  # lost in the margin of any memory plan
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ class Family(ABC):
     layer_patterns: ClassVar[Mapping[str, str]]
     """For each choice of the `layers` setting, the modules that it means."""
     lora_metadata: ClassVar[Mapping[str, str]]
+    patch: ClassVar[int] = 1
+    """The side of the squares of the VAE's latents that `encode_target` folds into channels."""
 
     def __init__(self, parts: Parts, input_method: InputMethod, device: str, dtype: torch.dtype) -> None:
         self.parts, self.input_method, self.device, self.dtype = parts, input_method, device, dtype
@@ -131,6 +136,9 @@ class Family(ABC):
         self.offload_share = 0.0
         self.keeps_vae = False
         """The VAE stays on the device, for a loss whose gradients flow back through it."""
+        self.keeps_text_encoders = False
+        """They stay loaded for the next prompt, if the memory plan has room for them beside a picture."""
+        self._encode_text: Callable[[str | None], Tensors] | None = None
         self._denoiser: Any = None
         self._vae: Any = None
         self._placing: dict[str, Any] = {}
@@ -190,38 +198,84 @@ class Family(ABC):
             return self.parts.load(name, self.dtype)
         return self.parts.load(name, self.dtype, place=place, trim=self.trim_text_encoder).to(self.device)
 
-    def encode_texts(self, prompts: Sequence[str | None]) -> Iterator[Tensors]:
-        """Keyed by the pipeline's argument names; None is "no prompt". The encoders are freed afterwards.
-
-        They have the card to themselves or else stay in RAM, and pass through the card a layer at a time.
-        """
+    def _load_text_encoders(self) -> Callable[[str | None], Tensors]:
+        """They have the card to themselves or else stay in RAM, and pass through the card a layer at a time."""
         needed = self.traits.text_encoder_bytes(self.dtype.itemsize)
         streams = card.is_card(self.device) and (self._denoiser is not None or needed > card.room())
         place = Placer(self.device, offload_share=1 if streams else 0)
-        encode = self.text_encoder({name: self._load_text_part(name, place) for name in self.text_parts})
+        parts = {name: self._load_text_part(name, place) for name in self.text_parts}
+        encode = self.text_encoder(parts)
+        # Without a card, the plan counts on full-size encoders being gone before the picture is drawn.
+        weights = (one for part in parts.values() if isinstance(part, torch.nn.Module) for one in part.parameters())
+        if self.keeps_text_encoders and (streams or sum(one.nbytes for one in weights) < _SMALL_ENCODER_BYTES):
+            self._encode_text = encode
+        return encode
+
+    def encode_texts(self, prompts: Sequence[str | None]) -> Iterator[Tensors]:
+        """Keyed by the pipeline's argument names; None is "no prompt"."""
+        encode = self._encode_text or self._load_text_encoders()
         for prompt in prompts:
             with torch.no_grad(), torch.autocast(self.device, enabled=False):
                 encoded = encode(prompt)
             yield {name: value[0].cpu() for name, value in encoded.items()}
 
     def generate(
-        self, requests: Sequence[Request], texts: Mapping[str | None, Tensors], sampling: Sampling
+        self,
+        requests: Sequence[Request],
+        texts: Mapping[str | None, Tensors],
+        sampling: Sampling,
+        steering: Steering | None = None,
     ) -> list[Image.Image]:
         """Through the stock pipeline, so that a preview is what the user's own tools will make.
 
-        The requests share a size.
+        The requests share a size. `steering` is for a single one.
         """
+        steering = steering or Steering()
         arguments: dict[str, Any] = {}
-        for prefix, prompts in (("", [r.prompt for r in requests]), ("negative_", [None] * len(requests))):
+        negatives = [steering.negative or None] * len(requests)
+        for prefix, prompts in (("", [r.prompt for r in requests]), ("negative_", negatives)):
             for name in texts[None]:
                 arguments[prefix + name] = torch.stack([texts[p][name] for p in prompts]).to(self.device, self.dtype)
         arguments["generator"] = [torch.Generator().manual_seed(request.seed) for request in requests]
         arguments["width"], arguments["height"] = requests[0].size
         arguments |= {"num_inference_steps": sampling.steps, "guidance_scale": sampling.guidance}
         stop = self.denoiser.register_forward_pre_hook(lambda *_: self.parts.progress.check())
-        with stop, self.vae() as vae:
+        with stop, nullcontext() if steering.follow == 1 else self.following(steering.follow), self.vae() as vae:
             vae.enable_slicing()
-            return self.sample(self.pipeline(vae), [r.input for r in requests if r.input], sampling, arguments)
+            pipeline = self.pipeline(vae)  # with a scheduler of its own, so nothing done to that outlives this call
+            if (offset := steering.noise_offset) is not None:
+                width, height = (side // (pipeline.vae_scale_factor * self.patch) for side in requests[0].size)
+                noise = randn_tensor((1, len(offset), height, width), arguments["generator"], dtype=self.dtype)
+                arguments["latents"] = (noise + offset[:, None, None]).to(self.device, self.dtype)
+            if steering.kept:
+                self._keep(steering.kept, vae, pipeline.scheduler)
+            return self.sample(pipeline, [r.input for r in requests if r.input], sampling, arguments)
+
+    def _keep(self, kept: Kept, vae: Any, scheduler: Any) -> None:
+        clean = self.encode_target(vae, kept.picture)[None]
+        # A latent is redrawn if any of its pixels is.
+        mask = torch.nn.functional.adaptive_max_pool2d(
+            torch.from_numpy(np.array(kept.mask, np.float32))[None, None], (clean.shape[2], clean.shape[3])
+        )
+        clean, mask = self.as_sampled(clean), self.as_sampled(mask.to(self.device)) > 0
+        blend_latents(scheduler, mask, lambda noise, sigma: self.at_sigma(clean, noise, sigma))
+
+    def as_sampled(self, latents: torch.Tensor) -> torch.Tensor:
+        """In the shape in which the pipeline hands them to its scheduler."""
+        return latents
+
+    def at_sigma(self, clean: torch.Tensor, noise: torch.Tensor, sigma: float) -> torch.Tensor:
+        """The latents as `scheduler` has them at this level of noise."""
+        return clean + sigma * noise
+
+    def following(self, follow: float) -> AbstractContextManager[object]:
+        """While it lasts, the input is read this many times as strongly."""
+        raise InputError(f"{self.traits.title} cannot weigh its input. Leave 'follow' at 1.")
+
+    @property
+    def takes_guidance(self) -> bool:
+        """A distilled model's pipeline never looks at a negative prompt."""
+        return True
 
     def input_parts(self) -> dict[str, Any]:
         """The models that the input method's pipeline needs beside those of the base."""

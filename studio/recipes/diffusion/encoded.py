@@ -60,10 +60,11 @@ class Encoded(Mapping[str | None, Tensors]):
 
     def encode_prompts(self, prompts: Iterable[str]) -> int:
         """Returns how many were not in the cache."""
-        for prompt in (None, *prompts):
+        wanted = dict.fromkeys((None, *prompts))
+        for prompt in wanted:
             variant = (self._family.dtype, self._family.parts.index.get("force_zeros_for_empty_prompt"))
             self._prompts[prompt] = self._texts / f"{digest_of(prompt, variant)[:32]}.safetensors"
-        missing = [prompt for prompt, path in self._prompts.items() if not is_whole(path)]
+        missing = [prompt for prompt in wanted if not is_whole(self._prompts[prompt])]
         if missing:
             for tensors, prompt in zip(
                 self._family.encode_texts(missing), self._progress.each("Encoding captions", missing), strict=True

@@ -148,3 +148,8 @@ class TryOptions(Settings):
     guidance: float | None = setting(None, "Guidance", "Empty: as in the previews.", ge=1, le=MAX_FACTOR)
     mask: str = setting("", "Mask", "A picture whose white parts are redrawn. Needs original.", path=True)
     original: str = setting("", "Original", "The earlier result that is kept outside the mask.", path=True)
+
+    def variation(self, index: int, prompt: str, seed: int) -> Self:
+        """The options of a single picture. `seed` is the first variation's."""
+        settled = {"prompt": prompt, "seed": (seed + index) % 2**32, "variations": 1, "prompts": ()}
+        return self.model_copy(update=settled)

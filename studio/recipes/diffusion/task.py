@@ -18,19 +18,24 @@ from studio.data.pictures.model import Item, with_trigger
 from studio.data.snapshot import read_snapshot
 from studio.engine.contract import Context, Draw, ExportFormat, Loss, ParameterGroup, Task
 from studio.engine.schedule import derive_seed
+from studio.errors import InputError
+from studio.files import unused_path
 from studio.models.blocks import checkpoint_blocks, repeated_blocks
 from studio.models.diffusion import bases, concat, lora
 from studio.models.diffusion.family import InputMethod, Request, Sampling, open_family
 from studio.models.diffusion.parts import Parts
+from studio.models.diffusion.steering import Steering
 from studio.recipes.diffusion import publish
 from studio.recipes.diffusion.batches import Example, build_batch, losses
 from studio.recipes.diffusion.encoded import Encoded
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
 from studio.recipes.diffusion.start import starting_updates
+from studio.runs.outputs import Made, Origin, read_settings, save_output
 from studio.runs.previews import Shown, write_previews
 from studio.text import plural
 
 S = TypeVar("S", bound=DiffusionSettings)
+T = TypeVar("T", bound=TryOptions)
 
 # The same noise at the same levels every time: a random draw would swamp what training changes.
 VALIDATION_LEVELS = (0.125, 0.375, 0.625, 0.875)
@@ -39,6 +44,8 @@ VALIDATION_LEVELS = (0.125, 0.375, 0.625, 0.875)
 class DiffusionTask(Task, Generic[S]):
     input_lr_scale = 1.0
     prefetches = True
+    loaded_step: int | None = None
+    """Of the checkpoint that is being tried, for the pictures to name."""
 
     def __init__(
         self, context: Context[S], formats: list[ExportFormat], input_method: InputMethod, sampling: Sampling
@@ -50,6 +57,7 @@ class DiffusionTask(Task, Generic[S]):
         self.family = open_family(parts, input_method, context.device.kind, context.device.dtype)
         self.family.frozen_weights, self.family.tiled_vae = self.settings.frozen_weights, self.settings.tiled_vae
         self.family.offload_share = self.settings.offload_share
+        self.family.keeps_text_encoders = True
         self.encoded = Encoded(self.family, context.workspace.cache / "encoded", self.progress)
         snapshot = read_snapshot(context.run.data)
         self.held_out = snapshot.held_out
@@ -86,6 +94,7 @@ class DiffusionTask(Task, Generic[S]):
         )
 
     def prepare(self) -> Sequence[Hashable]:
+        self.family.keeps_text_encoders = False  # a training's plan has no room for them
         examples = [self.example(item) for item in self.training]
         if self.settings.flip:
             examples += [replace(example, flipped=True) for example in examples]
@@ -202,17 +211,51 @@ class DiffusionTask(Task, Generic[S]):
     def prompt_for(self, text: str) -> str:
         return with_trigger(text, self.settings.trigger) if text else self.usual_prompt()
 
-    def try_request(self, request: Request, options: TryOptions) -> Image.Image:
-        self.encoded.encode_prompts([request.prompt])
+    def sampling_for(self, options: TryOptions) -> Sampling:
         steps, guidance = options.steps or self.sampling.steps, options.guidance or self.sampling.guidance
+        if options.negative and not self.family.takes_guidance:
+            raise InputError("This run's base is distilled, so it cannot use a negative prompt. Leave that empty.")
+        if options.negative and guidance == 1:
+            raise InputError(
+                "A negative prompt acts through guidance, which is off at 1. Set Guidance above 1, or leave the "
+                "negative prompt empty."
+            )
+        return replace(self.sampling, steps=steps, guidance=guidance)
+
+    def variations(self, options: T, text: str = "") -> dict[str, T]:
+        """The options of each picture to draw of one input, by what its file's name ends in."""
+        seed = self.settings.seed if options.seed is None else options.seed
+        if options.seed is None and options.original:  # the original's own seed would draw the same again
+            earlier = self.options_of_original(options).seed
+            seed = (seed if earlier is None else earlier) + 1
+        found = {}
+        for number, prompt in enumerate((text or options.prompt, *options.prompts), 1):
+            for index in range(options.variations):
+                one = options.variation(index, self.prompt_for(prompt), seed)
+                ending = f"_prompt{number}" if options.prompts else ""
+                found[f"{ending}_seed{one.seed}" if options.variations > 1 else ending] = one
+        return found
+
+    def options_of_original(self, options: T) -> T:
+        return options.parse_leniently(read_settings(Path(options.original).expanduser()))[0]
+
+    def save_result(self, image: Image.Image, made: Made | None, options: TryOptions, folder: Path, stem: str) -> Path:
+        settings = options.model_dump(mode="json", exclude={"prompts", *(i.key for i in options.infos() if i.path)})
+        origin = Origin(settings, self.context.run.name, self.loaded_step, bool(options.mask))
+        save_output(image, made, path := unused_path(folder, stem, ".png"), origin)
+        return path
+
+    def try_request(self, request: Request, options: TryOptions, steering: Steering | None = None) -> Image.Image:
+        sampling, steering = self.sampling_for(options), replace(steering or Steering(), negative=options.negative)
+        self.encoded.encode_prompts([request.prompt, options.negative] if options.negative else [request.prompt])
         with self._at_strength(options.strength):
-            return self.family.generate(
-                [request], self.encoded, replace(self.sampling, steps=steps, guidance=guidance)
-            )[0]
+            return self.family.generate([request], self.encoded, sampling, steering)[0]
 
     @contextmanager
     def _at_strength(self, strength: float) -> Iterator[None]:
-        layers = lora.lora_layers(self.family.denoiser).values()
+        named = lora.lora_layers(self.family.denoiser) if strength != 1 else {}
+        # The input's channels are trained as a LoRA too, but they are no part of the look.
+        layers = [layer for name, layer in named.items() if not (self.family.concatenates and name == concat.LAYER)]
         for layer in layers:
             layer.set_scale(lora.ADAPTER, strength)
         try:
@@ -225,6 +268,7 @@ class DiffusionTask(Task, Generic[S]):
         return self.example((self.held_out or self.training)[0], level=0.7)
 
     def prepare_export(self) -> None:
+        self.family.keeps_text_encoders = False
         self.encoded.encode_prompts([self._export_probe().caption or ""])
 
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:

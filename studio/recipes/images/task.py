@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL import Image
+
+from studio.data.pictures.buckets import bucket_for
+from studio.data.pictures.finishing import letterboxed
 from studio.data.pictures.model import Item
 from studio.engine.contract import Context, ExportFormat
-from studio.files import safe_name, unused_path
+from studio.files import safe_name
 from studio.models.diffusion.family import InputMethod, Request, Sampling
+from studio.models.diffusion.steering import Steering
 from studio.recipes.diffusion import scores
+from studio.recipes.diffusion.redraw import Redraw
 from studio.recipes.diffusion.settings import TryOptions
 from studio.recipes.diffusion.task import DiffusionTask
 from studio.recipes.images.settings import ImagesSettings
@@ -55,11 +61,23 @@ class ImagesTask(DiffusionTask[ImagesSettings]):
             return {}
         return {"palette_match": scores.palette_match(outputs, [item.target.load(64) for item in self.held_out])}
 
+    def _draw(self, options: TryOptions, redraw: Redraw | None) -> Image.Image:
+        size = bucket_for(redraw.original.size, self.settings.resolution) if redraw else self.square
+        request = Request(options.prompt, size, options.seed or 0)
+        if not redraw:
+            return self.try_request(request, options)
+        drawn = self.try_request(request, options, Steering(kept=redraw.kept(size)))
+        drawn = drawn.crop(letterboxed(redraw.original, size)[1])
+        return redraw.blended(drawn.resize(redraw.original.size, Image.Resampling.LANCZOS))
+
     def apply(self, inputs: Sequence[str], options: TryOptions, folder: Path) -> list[Path]:
-        seed, outputs = self.settings.seed if options.seed is None else options.seed, []
-        folder.mkdir(parents=True, exist_ok=True)
-        for text in self.progress.each("Drawing", inputs):
-            result = self.try_request(Request(self.prompt_for(text or options.prompt), self.square, seed), options)
-            outputs.append(unused_path(folder, safe_name(text, "output"), ".png"))
-            result.save(outputs[-1])
-        return outputs
+        redraw = Redraw.of(options, self.sampling_for(options).steps)
+        wanted = [
+            (safe_name(text, "output") + ending, one)
+            for text in inputs
+            for ending, one in self.variations(options, text.strip()).items()
+        ]
+        return [
+            self.save_result(self._draw(one, redraw), None, one, folder, stem)
+            for stem, one in self.progress.each("Drawing", wanted)
+        ]

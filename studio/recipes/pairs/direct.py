@@ -1,6 +1,6 @@
 """The direct objective: the model draws the target in one step, and the decoded picture is what is scored."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from studio.recipes.pairs.settings import PairsSettings
 
 RECORD = "objective.json"
 _SQUARED_WEIGHT = 3.0
+_JUDGED_FOR_COLOURINGS = 64
 _CHANCE_FIT = 0.5  # a fit that leaves more of the variance than this has found nothing that holds for new pairs
 
 
@@ -92,6 +93,23 @@ def colour_hints(training: Sequence[Example], encoded: Encoded) -> dict[str, tor
             unexplained = targets - targets.mean(axis=0)
         hints |= {one.item.key: torch.tensor(rest).float() for one, rest in zip(examples, unexplained, strict=True)}
     return hints
+
+
+def colourings(training: Sequence[Example], encoded: Encoded) -> list[torch.Tensor]:
+    """Hints that the model was trained with, each as unlike the usual colour and those before it as can be.
+
+    Its noise hardly changes what a direct model draws, so these are what can make variations differ.
+    """
+    # A caption's only example has no hint, so those that share one come first.
+    counts = Counter(example.caption for example in training)
+    few = sorted(training, key=lambda example: -counts[example.caption])[:_JUDGED_FOR_COLOURINGS]
+    encoded.encode_pictures(example.views()[role] for example in few for role in ("input", "target"))
+    hints = torch.stack([*colour_hints(few, encoded).values()])
+    apart, found = hints.norm(dim=1), []
+    while apart.max() > 1e-3:
+        found.append(hint := hints[apart.argmax()])
+        apart = apart.minimum((hints - hint).norm(dim=1))
+    return found
 
 
 class Direct:

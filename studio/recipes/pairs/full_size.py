@@ -24,6 +24,8 @@ class Painter:
     draw: Callable[[Image.Image], Image.Image]
     round_trip: Callable[[Image.Image], Image.Image]
     resolution: int
+    draw_whole: Callable[[Image.Image], Image.Image] | None = None
+    """For the whole input, if that is drawn in another way than a tile of it."""
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Drawing:
 
     def __post_init__(self) -> None:
         self._padded, self._box = letterboxed(self.input, bucket_for(self.input.size, self.painter.resolution))
-        self.drawn = self.painter.draw(self._padded).crop(self._box)
+        self.drawn = (self.painter.draw_whole or self.painter.draw)(self._padded).crop(self._box)
 
     @property
     def is_large(self) -> bool:

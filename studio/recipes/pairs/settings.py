@@ -1,6 +1,6 @@
 """The pairs recipe's settings."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
 from studio.settings import MAX_COUNT, MAX_FACTOR, setting
@@ -110,3 +110,10 @@ class PairsTryOptions(TryOptions):
         "detail keeps the input's, tiles redraws in pieces, stretch enlarges. auto tests them.",
         basic=True,
     )
+    colouring: int | None = setting(
+        None, "Colouring", "For one-step models: 0 is the usual one; variations take the next.", ge=0, le=MAX_COUNT
+    )
+
+    def variation(self, index: int, prompt: str, seed: int) -> Self:
+        one = super().variation(index, prompt, seed)
+        return one if self.colouring is None else one.model_copy(update={"colouring": self.colouring + index})

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from PIL import Image
 
 from studio.data.memo import Memo
+from studio.data.named import name_of
 from studio.data.pictures.buckets import fit
 from studio.data.pictures.decode import decode
 from studio.data.pictures.finishing import Finisher
@@ -19,18 +21,21 @@ from studio.data.pictures.model import Item, Picture
 from studio.data.snapshot import read_snapshot
 from studio.engine.contract import Context, Draw, ExportFormat, Loss
 from studio.engine.schedule import derive_seed
-from studio.files import digest_of, read_json, safe_name, unused_path, write_json
+from studio.errors import InputError
+from studio.files import digest_of, read_json, safe_name, write_json
 from studio.models.diffusion.family import InputMethod, Request, Sampling
+from studio.models.diffusion.steering import Steering
 from studio.progress import Progress
 from studio.recipes.diffusion import scores
 from studio.recipes.diffusion.batches import Example
+from studio.recipes.diffusion.redraw import Redraw
 from studio.recipes.diffusion.settings import TryOptions
 from studio.recipes.diffusion.task import DiffusionTask
 from studio.recipes.pairs.choosing import preparation
-from studio.recipes.pairs.direct import Direct, DirectBatch
+from studio.recipes.pairs.direct import Direct, DirectBatch, colourings
 from studio.recipes.pairs.full_size import Drawing, Painter, best_finish, score_finishes
-from studio.recipes.pairs.settings import PairsSettings
-from studio.runs.outputs import Made, save_output
+from studio.recipes.pairs.settings import PairsSettings, PairsTryOptions
+from studio.runs.outputs import Made
 from studio.runs.previews import Shown
 
 _VALIDATION_CROPS = 2
@@ -171,13 +176,44 @@ class PairsTask(DiffusionTask[PairsSettings]):
         ]
         return scores.pair_scores(pairs, self._baselines)
 
-    def _painter(self, prompt: str, options: TryOptions) -> Painter:
+    def sampling_for(self, options: TryOptions) -> Sampling:
+        """A direct model has seen nothing but pure noise, and a second step would cover its picture in blotches."""
+        sampling = super().sampling_for(options)
+        return replace(sampling, steps=1) if self.settings.direct else sampling
+
+    @cached_property
+    def _colourings(self) -> list[torch.Tensor]:
+        return colourings([*map(self.example, self.training)], self.encoded)
+
+    def _noise_offset(self, colouring: int | None) -> torch.Tensor | None:
+        return self._colourings[(colouring - 1) % len(self._colourings)] if colouring and self._colourings else None
+
+    def _with_colouring(self, options: PairsTryOptions) -> PairsTryOptions:
+        """A redrawn part starts from its original's colouring, so that it matches."""
+        is_hinted = self.settings.direct and self.settings.colour_hint
+        if options.colouring and not (is_hinted and self._colourings):
+            raise InputError(
+                "This run has learnt no colourings. They take the direct objective, 'colour_hint' and several pairs that "
+                "share a caption. Leave Colouring empty."
+            )
+        first = options.colouring
+        if first is None and options.original:
+            first = self.options_of_original(options).colouring
+        # In this order, because finding the colourings may have to encode pictures.
+        is_varied = is_hinted and (first or options.variations > 1) and self._colourings
+        return options.model_copy(update={"colouring": (first or 0) if is_varied else None})
+
+    def _painter(self, options: PairsTryOptions, redraw: Redraw | None = None) -> Painter:
         seed = self.settings.seed if options.seed is None else options.seed
+        steering = Steering(follow=options.follow, noise_offset=self._noise_offset(options.colouring))
 
-        def draw(input: Image.Image) -> Image.Image:
-            return self.try_request(Request(prompt, input.size, seed, input), options)
+        def draw(input: Image.Image, within: Redraw | None = None) -> Image.Image:
+            kept = within.kept(input.size) if within else None
+            return self.try_request(
+                Request(options.prompt, input.size, seed, input), options, replace(steering, kept=kept)
+            )
 
-        return Painter(draw, self.family.round_trip, self.settings.resolution)
+        return Painter(draw, self.family.round_trip, self.settings.resolution, partial(draw, within=redraw))
 
     def _finish_scores(self) -> dict[str, float]:
         """Of the weights that are loaded. They cost several pictures, so they are kept."""
@@ -185,21 +221,27 @@ class PairsTask(DiffusionTask[PairsSettings]):
         key = digest_of(self.context.run.fingerprints(), self.settings.model_dump(mode="json"), weights)
         if not (path := self.context.workspace.cache / "finishes" / f"{key[:32]}.json").exists():
             items = (self.held_out or self.training)[: 8 if self.sampling.steps == 1 else 4]
-            found = score_finishes(items, lambda item: self._painter(item.caption, TryOptions()), self.progress)
+            plain = PairsTryOptions()
+            found = score_finishes(
+                items, lambda item: self._painter(plain.model_copy(update={"prompt": item.caption})), self.progress
+            )
             write_json(path, found)
         return dict(read_json(path))
 
     def apply(self, inputs: Sequence[str], options: TryOptions, folder: Path) -> list[Path]:
-        painter, outputs = self._painter(self.prompt_for(options.prompt), options), []
-        asked, finish_scores = getattr(options, "finish", "auto"), cache(self._finish_scores)
-        for path in map(Path, self.progress.each("Drawing", inputs)):
-            drawing = Drawing(decode(path)[0], painter, self.progress)
-            scored = finish_scores() if asked == "auto" and drawing.is_large else {}
-            finish = best_finish(scored) if asked == "auto" else asked
+        asked, finish_scores = PairsTryOptions().model_copy(update=vars(options)), cache(self._finish_scores)
+        redraw = Redraw.of(asked, steps := self.sampling_for(asked).steps)
+        variations, outputs = self.variations(self._with_colouring(asked)), []
+        for path, ending in self.progress.each("Drawing", [*product(inputs, variations)]):
+            one, input = variations[ending], decode(Path(path))[0]
+            input = redraw.fitted(input, name_of(path)) if redraw else input
+            drawing = Drawing(input, self._painter(one, redraw), self.progress)
+            scored = finish_scores() if one.finish == "auto" and drawing.is_large else {}
+            finish = best_finish(scored) if one.finish == "auto" else one.finish
             if finish == "tiles" and not drawing.is_large:  # one tile would only draw it again, with fewer pixels
                 finish = "stretch"
-            made = Made(drawing.input.size, drawing.drawn.size, finish, scored, bool(self.held_out))
-            outputs.append(unused_path(folder, f"{safe_name(path.stem)}_output", ".png"))
-            save_output(drawing.finished(finish), made, outputs[-1])
-            del drawing  # before the next one is decoded
+            made = Made(input.size, drawing.drawn.size, finish, scored, bool(self.held_out), (one.steps or 1) > steps)
+            result = redraw.blended(drawing.finished(finish)) if redraw else drawing.finished(finish)
+            outputs.append(self.save_result(result, made, one, folder, f"{safe_name(Path(path).stem)}_output{ending}"))
+            del input, drawing, result  # before the next one is decoded
         return outputs

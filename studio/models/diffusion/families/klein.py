@@ -1,8 +1,10 @@
 """FLUX.2 klein: a flow-matching transformer that reads an input picture as extra tokens."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, TypeVar
 
 import diffusers
@@ -78,6 +80,7 @@ class Klein(Family):
         "ss_network_module": "networks.lora_flux_2",
         "modelspec.architecture": "Flux.2-klein-4b/lora",
     }
+    patch: ClassVar[int] = 2
 
     @property
     def pipeline_name(self) -> str:
@@ -87,9 +90,8 @@ class Klein(Family):
         return diffusers.FlowMatchEulerDiscreteScheduler.from_config(self.parts.config("scheduler"))
 
     def pipeline(self, vae: Any = None) -> Any:
-        distilled = self.parts.index.get("is_distilled", False)
         parts = {"transformer": self.denoiser, "vae": vae, "scheduler": self.scheduler()}
-        return build_pipeline(diffusers.Flux2KleinPipeline, is_distilled=distilled, **parts)
+        return build_pipeline(diffusers.Flux2KleinPipeline, is_distilled=not self.takes_guidance, **parts)
 
     def sample(
         self, pipeline: Any, inputs: list[Image.Image], sampling: Sampling, arguments: dict[str, Any]
@@ -103,6 +105,29 @@ class Klein(Family):
             ).images[0]
             for i in range(len(arguments["generator"]))
         ]
+
+    def as_sampled(self, latents: torch.Tensor) -> torch.Tensor:
+        tokens: torch.Tensor = diffusers.Flux2KleinPipeline._pack_latents(latents)
+        return tokens
+
+    def at_sigma(self, clean: torch.Tensor, noise: torch.Tensor, sigma: float) -> torch.Tensor:
+        return (1 - sigma) * clean + sigma * noise
+
+    def following(self, follow: float) -> AbstractContextManager[object]:
+        """Attention to the input's tokens is multiplied by it. Scaling the tokens would show a greyer picture."""
+
+        def weigh(_: Any, given: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            is_input = named["img_ids"][0, :, 0] > 0  # the first coordinate numbers the references
+            bias = torch.where(is_input, math.log(follow) if follow else -math.inf, 0.0).to(self.dtype)
+            bias = torch.nn.functional.pad(bias, (named["encoder_hidden_states"].shape[1], 0))
+            return given, named | {"joint_attention_kwargs": {"attention_mask": bias[None, None, None]}}
+
+        hook: AbstractContextManager[object] = self.denoiser.register_forward_pre_hook(weigh, with_kwargs=True)
+        return hook
+
+    @property
+    def takes_guidance(self) -> bool:
+        return not self.parts.index.get("is_distilled", False)
 
     def trim_text_encoder(self, encoder: Any) -> None:
         # The last hidden state is given after the final norm, and the pipeline wants that of layer 27 without it.

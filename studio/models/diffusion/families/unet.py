@@ -2,7 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -104,6 +106,23 @@ class UnetFamily(Family):
         if self.input_method.controlnet:
             return {"controlnet_conditioning_scale": float(self.input_method.strength)}
         return {"image_guidance_scale": sampling.image_guidance} if self.concatenates else {}
+
+    @contextmanager
+    def following(self, follow: float) -> Iterator[None]:
+        if self.concatenates:
+            with concat.weighted(self.denoiser, follow):
+                yield
+            return
+        trained = self.input_method
+        self.input_method = replace(trained, strength=trained.strength * follow)
+        try:
+            yield
+        finally:
+            self.input_method = trained
+
+    @property
+    def takes_guidance(self) -> bool:
+        return self.denoiser.config.time_cond_proj_dim is None
 
     def sample(
         self, pipeline: Any, inputs: list[Image.Image], sampling: Sampling, arguments: dict[str, Any]
