@@ -11,12 +11,16 @@ import tempfile
 import time
 import unicodedata
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
 
 from studio.errors import InputError
+
+T = TypeVar("T")
 
 PARTIAL = ".partial-"
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -38,6 +42,13 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def discard(path: Path) -> None:
+    """A folder is renamed first, so that a crash cannot leave half of it under a good name."""
+    if path.is_dir():
+        replace(path, path := path.with_name(PARTIAL + uuid.uuid4().hex[:8]))
+    remove(path)
 
 
 def _flush(path: Path) -> None:
@@ -84,6 +95,68 @@ def sweep_partial(folder: Path) -> None:
     """Removes what a killed process left behind. Only for a folder that nobody else is writing."""
     for path in list(folder.rglob(PARTIAL + "*")):
         remove(path)
+
+
+def is_locked(lock: Path) -> bool:
+    try:
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+@contextmanager
+def using(cache: Path, part: str) -> Iterator[None]:
+    """No process trims this part of the cache during the block. Any number may use it, and a crash frees it."""
+    marks = cache / "locks" / part
+    mark = FileLock(marks / f"{uuid.uuid4().hex}.lock", thread_local=False)
+    with suppress(OSError), FileLock(marks / "gate"):  # a workspace that cannot be written to is not trimmed either
+        mark.acquire()
+    try:
+        yield
+    finally:
+        mark.release()
+        with suppress(OSError):
+            os.unlink(mark.lock_file)
+
+
+@contextmanager
+def without_users(cache: Path, part: str) -> Iterator[bool]:
+    """Whether nobody is `using` the part. Nobody begins to during the block."""
+    marks = cache / "locks" / part
+    with FileLock(marks / "gate"):
+        live = [mark for mark in marks.glob("*.lock") if is_locked(mark)]
+        for mark in set(marks.glob("*.lock")).difference(live):
+            with suppress(OSError):
+                mark.unlink()
+        yield not live
+
+
+def just_used(entry: Path) -> Path:
+    """Puts a cache entry last in line for trimming. Many disks do not record when a file was read."""
+    with suppress(OSError):
+        os.utime(entry)
+    return entry
+
+
+def until_changed(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Remembers what was read from a file, or why it was refused, until the file changes."""
+
+    @functools.lru_cache(4096)
+    def outcome(path: Path, *stamp: int) -> T | InputError:
+        try:
+            return read(path)
+        except InputError as error:
+            return InputError(*error.problems)  # without the frames, which hold all that was read
+
+    def remembered(path: Path) -> T:
+        stat = path.stat()
+        found = outcome(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        if isinstance(found, InputError):
+            raise InputError(*found.problems)
+        return found
+
+    return remembered
 
 
 def write_json(path: Path, value: Any, *, durable: bool = True, indent: int | None = 1) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from studio.errors import InputError
+from studio.files import until_changed
 from studio.models.diffusion.catalog import FAMILIES, Traits
 from studio.models.header import read_header
 from studio.models.model_files import INDEX, local_path, read_config, weight_files
@@ -73,6 +74,7 @@ def _family_by_shapes(shapes: Mapping[str, list[int]], denoiser: Mapping[str, li
     return widths.get(denoiser.get(_READS_TEXT, [0])[-1])
 
 
+@until_changed  # the Train tab lists every checkpoint every second
 def _from_file(path: Path) -> Base:
     header = read_header(path)
     shapes = header.shapes
