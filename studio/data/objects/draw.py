@@ -4,8 +4,9 @@ import colorsys
 from collections import Counter
 from collections.abc import Sequence
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from studio.data.objects.fonts import legible
 from studio.data.objects.model import Instance
 
 _FIRST_COLOURS = ((255, 92, 0), (0, 200, 255), (70, 230, 70), (255, 70, 220), (255, 220, 0), (150, 110, 255))
@@ -31,13 +32,14 @@ def drawn(image: Image.Image, instances: Sequence[Instance], classes: Sequence[s
             pen.line([*ring, *ring[:2]], ink, thickness)
         if not instance.outline:
             pen.rectangle(instance.box, outline=ink, width=thickness)
-    font, x, y = ImageFont.load_default(max(11, longest // 38)), 0.0, canvas.height
+    size, x, y = max(11, longest // 38), 0.0, canvas.height
     counts = Counter(one.label for one in instances if not one.crowd).most_common(
         _MOST_KEYED if longest >= _KEYED_FROM else 0
     )
     for label, count in sorted(counts):
-        left, _, right, _ = font.getbbox(text := f" {' '.join(label.split())[:24]} {count:,} ")
-        height = max(11, longest // 38) + 8
+        name, font = legible(" ".join(label.split())[:24], f"class {classes.index(label) + 1}:", size)
+        left, _, right, _ = font.getbbox(text := f" {name} {count:,} ")
+        height = size + 8
         if x and x + right - left > canvas.width:
             x, y = 0, y - height
         pen.rectangle((x, y - height, x + right - left, y), (0, 0, 0, 200))

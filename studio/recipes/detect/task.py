@@ -10,9 +10,11 @@ from statistics import median
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from studio.data.listing import read_parts
+from studio.data.named import name_of
 from studio.data.objects.draw import drawn
 from studio.data.objects.model import Box, Instance
 from studio.data.pictures.decode import decode
@@ -22,7 +24,7 @@ from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
 from studio.engine.devices import DTYPES
 from studio.engine.schedule import derive_seed
 from studio.errors import StudioError
-from studio.files import safe_name, unused_path
+from studio.files import safe_name, staged, unused_path
 from studio.models.blocks import checkpoint_blocks, repeated_blocks, to_device
 from studio.models.detection import exports
 from studio.models.detection.boxes import suppress
@@ -234,20 +236,29 @@ class DetectTask(Task):
         write_card(self.context, step, folder, "An object detector.", example, checks)
         return name, checks
 
-    def apply(self, inputs: Sequence[str], options: DetectOptions, folder: Path) -> list[Path]:
+    def _found_in(self, image: Image.Image, name: str, options: DetectOptions) -> list[Instance]:
         usual = self.resolution / median(max(photo.picture.size) for photo in self.training)
+        scaled = scaled_to(image.size, max(self.resolution, usual * max(image.size) if options.tiling else 0))
+        small, pieces = image.resize(scaled, reducing_gap=3, resample=2), []
+        for view, own in self.progress.each(f"Looking at {name}", tiles(scaled, self.settings.tile)):
+            pixels = as_input([view.pixels(small)]).to(self.context.device.kind)
+            pieces.append((view, own, self.detector.run([pixels], None, find=True).found[0]))
+        found = instances_of(_joined(pieces), self.classes, options.confidence or self.settings.confidence)
+        return [instance.moved(image.width / scaled[0], image.height / scaled[1]) for instance in found]
+
+    def apply(self, inputs: Sequence[str], options: DetectOptions, folder: Path) -> list[Path]:
         results, pictures = [], []
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in map(Path, inputs):
-            image, _ = decode(path)
-            scaled = scaled_to(image.size, max(self.resolution, usual * max(image.size) if options.tiling else 0))
-            small, pieces = image.resize(scaled, reducing_gap=3, resample=2), []
-            for view, own in self.progress.each(f"Looking at {path.name}", tiles(scaled, self.settings.tile)):
-                pixels = as_input([view.pixels(small)]).to(self.context.device.kind)
-                pieces.append((view, own, self.detector.run([pixels], None, find=True).found[0]))
-            found = instances_of(_joined(pieces), self.classes, options.confidence or self.settings.confidence)
-            instances = [instance.moved(image.width / scaled[0], image.height / scaled[1]) for instance in found]
-            results.append((path.name, image.size, instances))
-            pictures.append(unused_path(folder, f"{safe_name(path.stem)}_output", ".jpg"))
-            drawn(image, instances, self.classes, min(max(*image.size, 1024), 4096)).save(pictures[-1], quality=92)
+        try:
+            for given in inputs:
+                image, _ = decode(path := Path(given), name := name_of(given))
+                instances = self._found_in(image, name, options)
+                outlined = drawn(image, instances, self.classes, min(max(*image.size, 1024), 4096))
+                pictures.append(unused_path(folder, f"{safe_name(path.stem)}_output", ".jpg"))
+                with staged(pictures[-1], durable=False) as stage:
+                    outlined.save(stage, quality=92)
+                results.append((name, image.size, instances))
+        except BaseException:
+            if results:  # a batch that ends early keeps its counts
+                showing.write_results(folder, results, self.classes)
+            raise
         return pictures + showing.write_results(folder, results, self.classes)

@@ -31,6 +31,7 @@ from studio.settings import public_name
 Batch = tuple[Tensor, Texts, Tensor, Tensor, Tensor]
 VALIDATION_LEVELS, FEWEST_CANDIDATES, SAMPLED_AT_ONCE = (0.125, 0.375, 0.625, 0.875), 20, 64
 NOTE = "Retrieval, not generation: the pictures nearest to the predicted embedding. The true one is framed."
+_LONGEST_CELL = 200  # a text may be a whole file
 
 
 @dataclass(frozen=True)
@@ -236,12 +237,15 @@ class PriorTask(Task):
         predicted = torch.cat([self._sampled([windows], options) for windows in self.text_encoder(inputs)])
         rows, sheets, matches = [*self._distinct(range(len(self.examples))).values()], [], []
         folder.mkdir(parents=True, exist_ok=True)
-        for number, embedding in enumerate(predicted, 1):
+        for text, embedding in zip(inputs, predicted, strict=True):
             nearest = self._nearest(embedding, rows, options.count)
             sheets.append(unused_path(folder, "nearest", ".jpg"))
             retrieval.sheet([picture for picture, _ in nearest], min(4, len(nearest))).save(sheets[-1], quality=92)
-            matches += [[number, place, p.name, round(cosine, 4)] for place, (p, cosine) in enumerate(nearest, 1)]
-        write_csv(table := unused_path(folder, "matches", ".csv"), ["text", "place", "picture", "cosine"], matches)
+            start = text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
+            for place, (picture, cosine) in enumerate(nearest, 1):
+                matches.append([start, place, picture.name, round(cosine, 4), sheets[-1].name])
+        columns = ["text", "place", "picture", "cosine", "sheet"]
+        write_csv(table := unused_path(folder, "matches", ".csv"), columns, matches)
         names = json.dumps([self.examples[row].picture.name for row in rows])
         tensors = {"predicted": predicted.float().contiguous(), "pictures": self.images[rows]}
         save_file(tensors, embeddings := unused_path(folder, "embeddings", ".safetensors"), {"pictures": names})

@@ -113,15 +113,17 @@ class QuantumTask(Task):
             "bits_per_byte": total / math.log(2) / int(written),
         }
 
-    def _continued(self, opening: list[int], options: WriteOptions) -> str:
+    def _continued(self, opening: list[int], options: WriteOptions, before: str = "") -> str:
+        """What the model writes, after the text `before`."""
         seed_sampling(options.seed)
         written: list[int] = []
         for token in self.network.generate(opening, options.max_tokens, options.temperature, options.top_k):
             written.append(token)
             self.progress.check()
             if len(written) % (1 + len(written) // 100) == 0:
-                self.progress.show_text(self.tokenizer.decode(written))
-        return str(self.tokenizer.decode(written))
+                self.progress.show_text(before + self.tokenizer.decode(written))
+        self.progress.show_text(whole := before + str(self.tokenizer.decode(written)))
+        return whole
 
     def preview(self, folder: Path) -> dict[str, float]:
         pool, count, written = self.held_out or self.training, self.settings.preview_count, []
@@ -160,5 +162,8 @@ class QuantumTask(Task):
         return name, checks
 
     def apply(self, inputs: Sequence[str], options: WriteOptions, folder: Path) -> list[Path]:
-        openings = (tokens.encode(self.tokenizer, text).tolist() for text in self.progress.each("Writing", inputs))
-        return [write_text(folder, "continuation", self._continued(opening, options)) for opening in openings]
+        outputs = []
+        for text in self.progress.each("Writing", inputs):
+            whole = self._continued(tokens.encode(self.tokenizer, text).tolist(), options, before=text)
+            outputs.append(write_text(folder, "continuation", whole))
+        return outputs
