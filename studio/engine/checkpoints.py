@@ -7,7 +7,8 @@ from safetensors.torch import load, save
 
 from studio.engine.optimiser import Tensors
 from studio.errors import StudioError
-from studio.files import PARTIAL, file_digest, read_json, remove, replace, staged, write_json
+from studio.files import file_digest, read_json, remove, replace, staged, write_json
+from studio.runs import pins
 from studio.runs.folder import Run
 
 WEIGHTS, TRAINER, RECORD = "weights.safetensors", "trainer.safetensors", "checkpoint.json"
@@ -57,8 +58,9 @@ def newest_sound_checkpoint(run: Run) -> tuple[Checkpoint | None, list[int]]:
 
 
 def prune(run: Run, newest: int, best: int | None) -> None:
-    for step, folder in sorted(run.checkpoints().items())[:-newest]:
-        if step != best:
-            # Renamed first, so that a crash cannot leave half a checkpoint under a good name.
-            replace(folder, doomed := folder.with_name(PARTIAL + folder.name))
-            remove(doomed)
+    """It spares those that a job has pinned, and those of a finished run whose extension has yet to finish."""
+    finished_at = finish.step if (finish := run.stored_state().finish) else 0
+    if old := [step for step in sorted(run.checkpoints())[:-newest] if step != best and step > finished_at]:
+        with pins.unchanging(run):
+            for step in set(old) - pins.pinned_steps(run):
+                run.discard_checkpoint(step)

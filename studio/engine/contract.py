@@ -73,6 +73,11 @@ class ExportFormat:
     """Written when a run finishes, without being asked for."""
     merges: bool = False
     """It holds the base with the LoRA built in."""
+    precisions: tuple[str, ...] = ("fp16", "bf16", "fp32")
+    """Those that it can be written in, the most exact last."""
+
+    def precision_for(self, asked: str) -> str:
+        return asked if asked in self.precisions else self.precisions[-1]
 
 
 @dataclass
@@ -125,6 +130,8 @@ class Task(ABC):
 
     progress: Progress
     """Optional: its context's. A task that keeps it can report to, and be stopped by, a later job."""
+    loaded_step: int | None = None
+    """Of the checkpoint whose weights it holds for `apply` or `export`. None while it trains."""
     prefetches: ClassVar[bool] = False
     """`batch` may run on another thread, a step ahead, and so must not draw from torch's global generator."""
 

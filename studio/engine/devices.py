@@ -102,6 +102,17 @@ def self_test(device: Device) -> None:
         raise RuntimeError("a convolution and attention gave a wrong result")
 
 
+def room_for_another_model() -> bool:
+    """Whether all that this process holds would fit again, with as much RAM to spare for the loading."""
+    held = 0
+    if card.api().is_initialized():
+        if card.api().mem_get_info()[0] < (held := card.api().max_memory_reserved()):
+            return False
+    elif torch.backends.mps.is_available():
+        held = torch.mps.driver_allocated_memory()
+    return bool(psutil.virtual_memory().available > 2 * psutil.Process().memory_info().rss + held)
+
+
 def release_much_memory() -> None:
     """Only if there can be much to release, because a collection is slow."""
     if card.api().is_initialized() or psutil.Process().memory_info().rss > 2e9:

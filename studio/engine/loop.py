@@ -49,8 +49,8 @@ class Loop:
             for text in task.notes():
                 reporter.note(text)
         release_much_memory()  # the encoders, before the model takes their place
-        self.order = Order(keys, self.settings, group.rank)
-        self.steps = self.settings.total_steps(len(keys))
+        self.order = Order(keys, self.settings, group.rank, self.run.record().earlier_windows)
+        self.steps = self.order.steps
         self.eval_every, self.save_every = self.settings.intervals(len(keys))
         self.model = task.model()
         release_much_memory()
@@ -79,6 +79,8 @@ class Loop:
             self.run.write_log(f"Resuming from step {self.step}")
         for step in damaged:
             self.reporter.note(f"The checkpoint at step {step} was damaged, so the run went back to step {self.step}.")
+        if (finish := self.run.stored_state().finish) and self.step < finish.step:
+            self.reporter.write(finish=None)  # its checkpoint is lost, and with it the way back
         self.run.metrics.rewind(self.step)
         for step, folder in self.run.preview_folders().items():
             if step > self.step:
@@ -136,7 +138,8 @@ class Loop:
         seed(derive_seed(self.settings.seed, "dropout", self.step) + self.group.rank)
         if self.settings.compile == "graphs":
             torch.compiler.cudagraph_mark_step_begin()
-        lr, examples = learning_rate(self.settings, self.step, self.steps), len(self.order.window(self.step))
+        lr = learning_rate(self.settings, self.step, self.steps, self.order.position)
+        examples = len(self.order.window(self.step))
         # The wish to stop travels with the gradients, so that all processes stop after the same step.
         stop = self.group.size > 1 and self.group.leads and self.run.stop_requested()
         began = time.monotonic()

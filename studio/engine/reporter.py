@@ -28,6 +28,9 @@ class Reporter:
 
             self._board = SummaryWriter(str(self.run.folder / "tensorboard"))
 
+    def stop_clock(self) -> None:
+        self._started = None
+
     def _on_phase(self, phase: str, done: int, total: int) -> None:
         self.set(phase=phase, phase_done=done, phase_total=total)
         changed, self._phase = phase != self._phase, phase

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from studio import card
 from studio.engine import memory, provenance
-from studio.engine.checkpoints import Checkpoint, read_checkpoint
+from studio.engine.checkpoints import RECORD, Checkpoint, prune, read_checkpoint
 from studio.engine.contract import Context, Recipe, Task
 from studio.engine.devices import choose_device, release_memory
 from studio.engine.distributed import SINGLE_PROCESS, ProcessGroup, join_group
@@ -19,12 +19,14 @@ from studio.engine.launch import supervise
 from studio.engine.loop import Loop
 from studio.engine.optimiser import assign, learnt
 from studio.engine.reporter import Reporter
-from studio.errors import Cancelled, StudioError, explain, is_out_of_memory
+from studio.errors import Cancelled, InputError, StudioError, explain, is_out_of_memory
 from studio.files import staged, sweep_partial
 from studio.home import Workspace, launched_processes
 from studio.progress import Progress
+from studio.runs import pins
 from studio.runs.exports import Export, export_folder
-from studio.runs.folder import Run
+from studio.runs.finish import go_back
+from studio.runs.folder import NO_PHASE, Run
 from studio.runs.previews import previewed_examples
 from studio.runs.store import RunStore
 from studio.settings import Settings
@@ -43,6 +45,7 @@ def open_context(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progr
 def _load_result(task: Task, checkpoint: Checkpoint) -> None:
     task.model().eval()
     assign(learnt(task), checkpoint.weights)
+    task.loaded_step = checkpoint.step
 
 
 def _export(task: Task, context: Context[Any], format: str, precision: str, checkpoint: Checkpoint) -> Export:
@@ -83,7 +86,7 @@ def train_here(
     reporter.start(context.device.label, context.settings.report_to == "tensorboard")
     context.progress.update("Starting")
     with group.leader_first():
-        if group.leads:
+        if group.leads and not pins.in_use(run):  # another process may be writing an export
             sweep_partial(run.folder)
         task = recipe.build(context)
     loop = Loop(task, context, recipe.criterion, reporter, group)
@@ -101,7 +104,8 @@ def train_here(
     for format in recipe.formats(context.settings):
         try:
             if format.automatic:
-                _export(task, context, format.name, context.settings.export_precision, checkpoint)
+                precision = format.precision_for(context.settings.export_precision)
+                _export(task, context, format.name, precision, checkpoint)
         except StudioError as error:  # the checkpoints are sound, and another format or precision may pass
             reporter.note(f"The run finished without its {format.name} export. {error}")
 
@@ -139,10 +143,16 @@ def _back_to_its_finish(run: Run, reporter: Reporter) -> bool:
     finish = run.stored_state().finish
     if not finish or max(run.checkpoints(), default=0) != finish.step:
         return False
-    record = run.record()
-    run.write_record(record.model_copy(update={"settings": record.settings | finish.settings, "fallbacks": {}}))
-    reporter.set(step=finish.step, steps=finish.steps)
+    reporter.write()
+    reporter.stop_clock()
+    reporter.set(**go_back(run))
     return True
+
+
+def _prune_finished(recipe: Recipe[Any, Any], run: Run) -> None:
+    """What was kept as the way back from an extension."""
+    best = recipe.criterion.best(run.metrics.evaluations(), run.checkpoints())
+    prune(run, recipe.settings.parse_stored(run.record().in_force).keep_checkpoints, best)
 
 
 def train(
@@ -152,7 +162,7 @@ def train(
     should_stop: Callable[[], bool],
     guests: Guests,
 ) -> None:
-    """Takes a claimed run to finished, stopped or failed. The outcome is in its folder, not raised."""
+    """Takes a claimed run to finished, stopped or failed. The outcome is raised only if it cannot be written."""
     reporter = Reporter(run, lambda: should_stop() or run.stop_requested())
     status, message, details = "finished", "", ""
     try:
@@ -173,13 +183,19 @@ def train(
     except Exception as error:
         # Only text leaves this block: the exception's frames hold the model.
         status, message, details = "failed", explain(error), traceback.format_exc()
-    with suppress(OSError):  # on a full disk the outcome matters more than its log line
+    with suppress(OSError, InputError):  # on a full disk the outcome matters more than its log line
         reporter.close()
         if message and _back_to_its_finish(run, reporter):
             status, message = "finished", f"The run could not go on, and is as it was. {message}"
         run.write_log(f"{details}{status.capitalize()}. {message}")
-    reporter.write(status=status, error=message, phase="", seconds_left=None, finish=None)
     run.clear_stop()
+    extended = status == "finished" and not message and run.stored_state().finish
+    if extended:
+        reporter.set(finish=None)
+    reporter.write(status=status, error=message, **NO_PHASE)
+    if extended:
+        with suppress(OSError):
+            _prune_finished(recipe, run)
 
 
 def export(
@@ -187,14 +203,30 @@ def export(
 ) -> Export:
     provenance.check(recipe, run, workspace, progress, training=False)
     context = open_context(recipe, run, workspace, progress)
-    merges = any(known.name == format and known.merges for known in recipe.formats(context.settings))
-    if merges and (whole := context.settings.unquantised()) != context.settings:
+    chosen = next(known for known in recipe.formats(context.settings) if known.name == format)
+    if chosen.merges and (whole := context.settings.unquantised()) != context.settings:
         # The LoRA is merged into the base as published, and that did not fit the card.
         context = replace(
             context, settings=whole, device=context.device if whole.whole_base_fits else choose_device("cpu")
         )
     (task := recipe.build(context)).prepare_export()
-    return _export(task, context, format, precision, read_checkpoint(run, step, trainer=False))
+    return _export(task, context, format, chosen.precision_for(precision), read_checkpoint(run, step, trainer=False))
+
+
+@dataclass
+class _Loaded:
+    task: Task
+    context: Context[Any]
+    checkpoint: object = None
+
+    def load(self, step: int) -> None:
+        run, version = self.context.run, None
+        with suppress(OSError):  # a step that is trained again has other weights
+            version = step, (run.checkpoint_folder(step) / RECORD).read_bytes()
+        if not version or version != self.checkpoint:
+            self.checkpoint = None
+            _load_result(self.task, read_checkpoint(run, step, trainer=False))
+            self.checkpoint = version
 
 
 @contextmanager
@@ -207,18 +239,24 @@ def applying(
     shelf: dict[object, Any] | None = None,
 ) -> Iterator[Callable[[Sequence[str], Settings, int, Path], list[Path]]]:
     """Loads the model once for any number of uses. A task lent by a training gets its weights back."""
-    provenance.check(recipe, run, workspace, progress, training=False)
-    context, key = open_context(recipe, run, workspace, progress), (run.folder, run.record().model_dump_json())
+
+    def key() -> object:
+        return run.folder, run.record().model_dump_json()
+
     shelf = {} if shelf is None or lent else shelf
-    if key not in shelf:
-        shelf.clear()
-        shelf[key] = lent or recipe.build(context)
-    task = shelf[key]
+    if not (loaded := shelf.get(key())):  # a model on the shelf was checked when it was loaded
+        provenance.check(recipe, run, workspace, progress, training=False)
+        if shelf:
+            shelf.clear()
+            release_memory()
+        context = open_context(recipe, run, workspace, progress)
+        loaded = shelf[key()] = _Loaded(lent or recipe.build(context), context)
+    task, context = loaded.task, loaded.context
     live = {name: weight.detach().clone() for name, weight in learnt(task).items()} if lent else {}
 
     def apply(inputs: Sequence[str], options: Settings, step: int, folder: Path) -> list[Path]:
         progress.check()
-        _load_result(task, read_checkpoint(run, step, trainer=False))
+        loaded.load(step)
         with torch.no_grad(), context.device.autocast():
             return list(task.apply(inputs, options, folder))
 
@@ -228,3 +266,4 @@ def applying(
     finally:
         if lent:
             assign(learnt(task), live)
+            task.loaded_step = None

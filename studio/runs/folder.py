@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from errno import ENOSPC
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict
 
-from studio.errors import InputError
-from studio.files import read_json, read_record, write_json
+from studio.errors import InputError, explain
+from studio.files import PARTIAL, read_json, read_record, remove, replace, write_json
 from studio.runs.metrics import MetricsLog
 
 FORMAT = 1
 
 Status = Literal["queued", "running", "stopped", "interrupted", "failed", "finished"]
+NO_PHASE: dict[str, Any] = {"phase": "", "phase_done": 0, "phase_total": 0, "seconds_left": None}
+"""For the state of a run that is not at work."""
 
 
 class RunRecord(BaseModel):
@@ -36,6 +39,8 @@ class RunRecord(BaseModel):
     """What the plan changed to make the run fit. The settings stay the user's own, so a clone is planned afresh."""
     fallbacks: dict[str, Any] = {}
     """What was changed because memory ran out. A resume tries without."""
+    earlier_windows: list[tuple[int, int]] = []
+    """For each resume that changed the number of examples in a step: at which step, and the number until then."""
 
     @property
     def in_force(self) -> dict[str, Any]:
@@ -44,12 +49,15 @@ class RunRecord(BaseModel):
 
 
 class Finish(BaseModel):
-    """How a finished run stood when it was resumed. It goes back to that if it fails before taking a step."""
+    """How a finished run stood when it was resumed. It can go back to that until it finishes again."""
 
     step: int
     steps: int
     settings: dict[str, Any]
     """The earlier values of those that the resume changed."""
+    record: dict[str, Any] = {}
+    state: dict[str, Any] = {}
+    """The other fields of each that an extension changes."""
 
 
 class RunState(BaseModel):
@@ -91,6 +99,7 @@ class Run:
         self.exports = folder / "exports"
         self.log = folder / "log.txt"
         self._stop_request = folder / "stop"
+        self._state, self._state_when_full = folder / "state.json", folder / "state.disk-full.json"
 
     def record(self) -> RunRecord:
         try:
@@ -115,11 +124,17 @@ class Run:
         write_json(self.folder / "run.json", record.model_dump())
 
     def stored_state(self) -> RunState:
-        try:
-            return RunState.model_validate(read_json(self.folder / "state.json"))
-        except (OSError, ValueError):
-            # Resuming needs only the record and a checkpoint.
-            return RunState(step=max(self.checkpoints(), default=0))
+        with suppress(OSError, ValueError):
+            return RunState.model_validate(read_json(self._state))
+        with suppress(OSError, ValueError):
+            last = RunState.model_validate(read_json(self._state_when_full))
+            return last.model_copy(update={"status": "failed", "error": explain(OSError(ENOSPC, "")), **NO_PHASE})
+        # Resuming needs only the record and a checkpoint.
+        return RunState(step=max(self.checkpoints(), default=0))
+
+    def fail_for_space(self) -> None:
+        """A full disk takes no new state, but it lets the old one be renamed."""
+        replace(self._state, self._state_when_full)
 
     def state(self) -> RunState:
         """The stored state, except that a run which no process holds cannot be running."""
@@ -127,11 +142,12 @@ class Run:
         if state.status == "running" and not self.is_claimed():
             state = self.stored_state()  # it may have ended since the first look
             if state.status == "running":
-                state.status, state.phase, state.seconds_left = "interrupted", "", None
+                return state.model_copy(update={"status": "interrupted", **NO_PHASE})
         return state
 
     def update(self, *, durable: bool = True, **changes: Any) -> None:
-        write_json(self.folder / "state.json", self.stored_state().model_dump() | changes, durable=durable)
+        write_json(self._state, self.stored_state().model_dump() | changes, durable=durable)
+        self._state_when_full.unlink(missing_ok=True)
 
     @contextmanager
     def claim(self, wait: float = 1.0) -> Iterator[None]:
@@ -169,6 +185,12 @@ class Run:
 
     def checkpoint_folder(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step-{step:06d}"
+
+    def discard_checkpoint(self, step: int) -> None:
+        # Renamed first, so that a crash cannot leave half a checkpoint under a good name.
+        folder = self.checkpoints()[step]
+        replace(folder, doomed := folder.with_name(PARTIAL + folder.name))
+        remove(doomed)
 
     def preview_folders(self) -> dict[int, Path]:
         return _step_folders(self.previews)

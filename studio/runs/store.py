@@ -9,9 +9,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from studio.errors import InputError
-from studio.files import make_unused_folder, remove, replace, safe_name, unused_path
+from studio.files import make_unused_folder, read_json, remove, replace, safe_name, unused_path
 from studio.home import Workspace
 from studio.progress import Progress
+from studio.runs import pins
 from studio.runs.folder import Run
 from studio.settings import nearest
 
@@ -19,21 +20,33 @@ from studio.settings import nearest
 _UNFINISHED = "unfinished.lock"
 
 
+def _created(record: Path) -> float | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged run is listed too
+        return float(read_json(record)["created"])
+    return None
+
+
 class RunStore:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
+        self._created: dict[str, tuple[tuple[int, int], float]] = {}
+        """By name, with the version of the record that said so, because pages list the runs every second."""
 
     def all(self) -> list[Run]:
         """Newest first. A folder counts once it has a record, which is written last."""
         return [Run(self.workspace.runs / name) for name in self.names()]
 
     def names(self) -> list[str]:
-        written = {}
+        known, found = self._created, {}
         with suppress(FileNotFoundError):
             for name in os.listdir(root := str(self.workspace.runs)):
                 with suppress(OSError):  # a stray file, or a run that is being made or deleted
-                    written[name] = os.stat(os.path.join(root, name, "run.json")).st_mtime_ns
-        return sorted(written, key=lambda name: (written[name], name), reverse=True)
+                    stat = os.stat(record := os.path.join(root, name, "run.json"))
+                    version = stat.st_mtime_ns, stat.st_ino
+                    fresh = name in known and known[name][0] == version
+                    found[name] = known[name] if fresh else (version, _created(Path(record)) or stat.st_mtime)
+        self._created = found
+        return sorted(found, key=lambda name: (found[name][1], name), reverse=True)
 
     def get(self, name: str) -> Run:
         """By name only, so that text from a browser can never reach outside the workspace."""
@@ -57,7 +70,7 @@ class RunStore:
             raise
 
     def delete(self, run: Run) -> None:
-        with run.claim(wait=0.05):
+        with run.claim(wait=0.05), pins.unused(run):
             (run.folder / _UNFINISHED).touch()
             (run.folder / "run.json").unlink()
         remove(run.folder)
@@ -78,7 +91,8 @@ class RunStore:
         # Not done under the claim: Windows cannot rename a folder that holds an open file.
         if run.state().active or run.is_claimed():
             raise InputError(f"The run {run.name} is in use. Stop it first, or wait for it to finish.")
-        replace(run.folder, folder)
+        with pins.unused(run):
+            replace(run.folder, folder)
         return Run(folder)
 
     def queued(self) -> list[Run]:

@@ -22,7 +22,7 @@ from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.exports import Export
 from studio.runs.folder import Run
 from studio.service.boundary import Boundary
-from studio.service.results import recipe_of
+from studio.service.results import download_name, recipe_of
 from studio.settings import RunSettings
 
 RECORD = "own_files.json"
@@ -105,14 +105,14 @@ def _replacements(settings: DiffusionSettings, folder: ToolFolder) -> dict[str, 
     return changes
 
 
-def _copy_in(source: Path, folder: Path) -> Path:
+def _copy_in(source: Path, wanted: Path) -> Path:
     """Under a name that was free, unless an equal file is there already."""
-    folder.mkdir(exist_ok=True)
+    (folder := wanted.parent).mkdir(exist_ok=True)
     draft = folder / f"{PARTIAL}{uuid.uuid4().hex[:8]}"  # without the suffix, so that no program lists it
     try:
         shutil.copyfile(source, draft)
         for number in itertools.count(1):
-            target = folder / (source.name if number == 1 else f"{source.stem}-{number}{source.suffix}")
+            target = wanted if number == 1 else wanted.with_stem(f"{wanted.stem}-{number}")
             with suppress(FileExistsError):
                 target.touch(exist_ok=False)  # takes the name in one step, so that no other writer can have it
                 replace(draft, target)
@@ -199,4 +199,4 @@ class OwnFiles:
         folder = self.lora_folder(run)
         if export.format != "lora":
             raise InputError(f"ComfyUI and Forge read the format 'lora', and this export is '{export.format}'.")
-        return _copy_in(export.path, folder)
+        return _copy_in(export.path, folder / download_name(run, export))

@@ -3,14 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from studio.engine.worker import Job, Worker
-from studio.errors import InputError
+from studio.errors import InputError, explain, is_disk_full
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
-from studio.runs.folder import Run
+from studio.runs.folder import NO_PHASE, Run
 from studio.runs.store import RunStore
 
 
@@ -20,16 +20,19 @@ class Queue:
         # Only these are this process's to train: a command must not take over the studio's whole queue.
         self._own: list[Run] = []
         self._changing = threading.Lock()
+        self.abandoned: dict[str, str] = {}
+        """By name, why a run was given up without a word of it in its folder."""
 
     @staticmethod
     def mark(run: Run, **state: Any) -> None:
         """Gives the run the last place."""
-        run.update(status="queued", error="", phase="", queued_at=time.time(), **state)
+        run.update(status="queued", error="", queued_at=time.time(), **NO_PHASE, **state)
 
     def take(self, run: Run) -> Run:
         """Has this process train a queued run when its turn comes."""
         with self._changing:
             self._own.append(run)
+            self.abandoned.pop(run.name, None)
         worker = self._worker()
         worker.submit(Job(lambda progress: self._train_next(worker, progress)), background=True)
         return run
@@ -42,9 +45,20 @@ class Queue:
         # A studio that is closing leaves the run queued. One that another process holds is theirs.
         if progress.should_stop() or run.stored_state().status != "queued":
             return
-        with suppress(InputError), run.claim():
-            if run.stored_state().status == "queued":
-                session.train(get_recipe, run, self._store.workspace, progress.should_stop, worker.serve_guests)
+        with suppress(InputError), ExitStack() as held:
+            try:
+                held.enter_context(run.claim())
+                if run.stored_state().status == "queued":
+                    session.train(get_recipe, run, self._store.workspace, progress.should_stop, worker.serve_guests)
+            except OSError as error:  # handled under the claim, so that nobody sees the run as interrupted
+                self._give_up(run, error)
+
+    def _give_up(self, run: Run, error: OSError) -> None:
+        if is_disk_full(error):
+            with suppress(OSError):
+                run.fail_for_space()
+                return
+        self.abandoned[run.name] = f"The run {run.name} cannot write to its folder. {explain(error)}"
 
     def move(self, run: Run, places: int) -> None:
         """Earlier for a negative number, later for a positive one, and no further than the queue's ends."""

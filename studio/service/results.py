@@ -73,7 +73,10 @@ def brief(run: Run) -> dict[str, Any]:
 
 
 def summary(run: Run) -> dict[str, Any]:
-    """`metrics` and `exports` are those of the run's best checkpoint, which is `recommended` only if it is of use."""
+    """`metrics` and `exports` are those of the run's best checkpoint, which is `recommended` only if it is of use.
+
+    A checkpoint that was never scored has the last figures before it, and `scored_step` says whose they are.
+    """
     scores, step, state, found = recipe_of(run).evaluations(run), default_step(run), run.state(), verdict(run)
     scored = max((s for s in scores if 0 < s <= (step or 0)), default=None)
     return brief(run) | {
@@ -81,6 +84,7 @@ def summary(run: Run) -> dict[str, Any]:
         "checkpoint": None if found.harmed else step,
         "recommended": step if found.usable else None,
         "metrics": scores[scored] if scored else {},
+        "scored_step": scored,
         "baseline": scores.get(0, {}),
         "exports": {export.format: str(export.path) for export in list_exports(run) if export.step == step},
         "skipped": state.skipped,
@@ -93,6 +97,19 @@ def relocation_text(changed: dict[str, bool]) -> str:
     if all(changed.values()):
         return f"The run now uses this as its {names}. The weights are those that it was trained on."
     return f"The run now uses this as its {names}. It has no fingerprint, so the weights could not be checked."
+
+
+def bundle_name(run: Run, export: Export) -> str:
+    """Of the ZIP. The files in it keep their names, which its example and workflow use."""
+    return f"{run.name}-{export.format}-step{export.step}.zip"
+
+
+def download_name(run: Run, export: Export) -> str:
+    """Of the export's own file, or of its bundle if it is a folder."""
+    if export.path.is_dir():
+        return bundle_name(run, export)
+    told_by_suffix = export.format in ("lora", export.path.suffix[1:])
+    return f"{run.name}{'' if told_by_suffix else f'-{export.format}'}-step{export.step}{export.path.suffix}"
 
 
 def stream_bundle(export: Export) -> Iterator[bytes]:

@@ -76,10 +76,19 @@ def resumed(record: RunRecord, settings: RunSettings, overrides: Mapping[str, An
 
 def finish_of(record: RunRecord, state: RunState, settings: RunSettings) -> dict[str, Any] | None:
     """For the state of a run that is about to be resumed with these settings."""
-    if state.status != "finished":
+    finish = state.finish
+    if state.status == "finished":
+        finish = Finish(
+            step=state.step,
+            steps=state.steps,
+            settings={},
+            record=record.model_dump(include={"savings", "fallbacks", "earlier_windows"}),
+            state=state.model_dump(include={"seconds", "skipped", "device", "notes"}),
+        )
+    if not finish:
         return None
     earlier = changes_between(settings, settings.parse_stored(record.settings))
-    return Finish(step=state.step, steps=state.steps, settings=earlier).model_dump()
+    return finish.model_dump() | {"settings": earlier | finish.settings}
 
 
 def settings_for_clone(original: Run, overrides: Mapping[str, Any], store: RunStore, boundary: Boundary) -> RunSettings:
@@ -105,5 +114,6 @@ def clone_run(original: Run, settings: RunSettings, name: str, store: RunStore, 
             shutil.copytree(original.data, run.data, copy_function=lambda a, b: link_or_copy(Path(a), Path(b)))
         Queue.mark(run, steps=settings.total_steps(record.examples))
         run.write_log(f"A clone of {original.name}")
-        run.write_record(record.model_copy(update={"created": time.time(), **_apart(settings, own, settings)}))
+        fresh = {"created": time.time(), "earlier_windows": [], **_apart(settings, own, settings)}
+        run.write_record(record.model_copy(update=fresh))
     return run

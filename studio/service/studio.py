@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from studio.data.snapshot import release_originals
 from studio.engine import memory, provenance
 from studio.engine.worker import Job, Worker
-from studio.errors import InputError
+from studio.errors import InputError, StudioError
 from studio.home import Workspace
 from studio.models.diffusion.bases import Base, list_models
 from studio.presets import Preset, preset_files, read_preset, save_preset
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
-from studio.runs.exports import Export
+from studio.runs.exports import Export, delete_export
 from studio.runs.folder import Run, RunState
 from studio.runs.store import RunStore
-from studio.service import results, starting, trying
+from studio.service import exporting, results, resuming, starting, trying
 from studio.service.boundary import Boundary
 from studio.service.choosing import Choice, choose, in_order
 from studio.service.compare import Comparison, compare
@@ -29,8 +29,8 @@ from studio.service.measuring import measure_plan
 from studio.service.own_files import OwnFiles
 from studio.service.planning import Plan, permitted_preset, planned
 from studio.service.queue import Queue
+from studio.service.run_jobs import delete_with_jobs
 from studio.service.tries import Tries
-from studio.settings import RunSettings, nearest
 
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
@@ -75,6 +75,22 @@ class Studio:
             self._worker = self._worker or Worker()
             return self._worker
 
+    def _glance(self, work: Callable[[Progress], T]) -> Job[T]:
+        """For work that loads no model, and so leaves the one from the last try in memory."""
+        job = Job(work)
+        job.shares_shelf = True
+        return self.worker.submit(job)
+
+    def jobs(self) -> list[Job[Any]]:
+        """The unfinished exports, tries, widenings and measurements, in the order in which they will run."""
+        return self._worker.jobs() if self._worker else []
+
+    def cancel_job(self, id: str) -> None:
+        """One that has finished meanwhile is left as it is."""
+        for job in self.jobs():
+            if job.id == id:
+                job.cancel()
+
     def device(self) -> "DeviceInfo | None":
         """None until torch has loaded, which the first call sets off."""
 
@@ -83,7 +99,7 @@ class Studio:
 
             return choose_device().kind
 
-        self._device_kind = self._device_kind or self.worker.submit(Job(look))
+        self._device_kind = self._device_kind or self._glance(look)
         if not self._device_kind.finished.is_set():
             return None
         from studio.engine.devices import describe
@@ -91,7 +107,7 @@ class Studio:
         return describe(self._device_kind.result())
 
     def doctor(self) -> dict[str, Any]:
-        return self.worker.submit(Job(lambda _: examine(self.workspace))).result()
+        return self._glance(lambda _: examine(self.workspace)).result()
 
     def presets(self) -> list[Preset]:
         found = []
@@ -152,7 +168,7 @@ class Studio:
             with planned(preset, data, overrides or {}, self.datasets, self.store, progress, read_only=False) as plan:
                 return measure_plan(plan, self.workspace, progress)
 
-        return self.worker.submit(Job(work, "Waiting for the device"))
+        return self.worker.submit(Job(work, "Waiting for the device", f"Measurement of {Path(preset).stem}"))
 
     def latest(self, preset: str | Path, data: Data = None) -> Run:
         """The newest run of this preset on this dataset."""
@@ -237,8 +253,12 @@ class Studio:
     def wait(self, run: str | Run, watch: Callable[[RunState], None] = lambda state: None) -> dict[str, Any]:
         run = self.run(run)
         while (state := run.state()).active or run.is_claimed():
+            if run.name in self.queue.abandoned:
+                break
             watch(state)
             time.sleep(0.1)
+        if problem := self.queue.abandoned.get(run.name):
+            raise StudioError(problem)
         return self.summary(run)
 
     def train(self, preset: str | Path, data: Data = None, overrides: Overrides = None) -> dict[str, Any]:
@@ -255,24 +275,13 @@ class Studio:
 
     def resume(self, run: str | Run, overrides: Overrides = None) -> Run:
         """Continues a run, or extends it when given more `steps` or `epochs`."""
-        run, overrides = self.run(run), overrides or {}
-        with run.claim():
-            provenance.check(results.recipe_of(run), run, self.workspace)
-            record, state = run.record(), run.stored_state()
-            if state.status == "finished" and state.step < state.steps:  # it ended early, and would again at once
-                overrides = {"patience": None, **overrides}
-            settings, changed = starting.changed_settings(record, overrides)
-            if fixed := [key for key in changed if not settings.info(key).resumable]:
-                raise InputError(
-                    *(f"The setting '{key}' cannot change within a run. Clone it instead." for key in fixed)
-                )
-            steps, reached = settings.total_steps(record.examples), max(run.checkpoints(), default=0)
-            if steps < reached:
-                raise InputError(f"The run {run.name} is already at step {reached}, so 'steps' cannot be {steps}.")
-            run.clear_stop()
-            run.write_record(starting.resumed(record, settings, overrides))
-            Queue.mark(run, steps=steps, finish=starting.finish_of(record, state, settings))
+        resuming.queue_again(run := self.run(run), overrides or {}, self.workspace)
         return self.queue.take(run)
+
+    def back_to_finish(self, run: str | Run) -> Run:
+        """Gives up an extension that has not finished, with the steps that it took."""
+        resuming.back_to_finish(run := self.run(run))
+        return run
 
     def lost_models(self, run: str | Run, training: bool = True) -> list[provenance.Lost]:
         """Those that the run cannot go on without, and that only the user can find."""
@@ -296,29 +305,17 @@ class Studio:
         return changed
 
     def delete(self, run: str | Run) -> None:
-        self.store.delete(self.run(run))
+        delete_with_jobs(self.store, self.run(run), self.jobs())
         release_originals(self.workspace.originals)
 
     def export(
         self, run: str | Run, format: str | None = None, *, step: int | None = None, precision: str | None = None
     ) -> Job[Export]:
         """Writes and verifies an export inside the run's folder; by default, of the recommended checkpoint."""
-        run = self.run(run)
-        recipe = results.recipe_of(run)
-        settings = recipe.settings.parse_stored(
-            run.record().settings, {"export_precision": precision} if precision else {}
-        )
-        known = [known.name for known in recipe.formats(settings)]
-        if (chosen := format or known[0]) not in known:
-            raise InputError(f"There is no format '{chosen}'.{nearest(chosen, known)} Formats: {', '.join(known)}.")
-        at = results.choose_step(run, step)
+        return exporting.export(self.worker, self.workspace, self.run(run), format, step, precision)
 
-        def work(progress: Progress) -> Export:
-            from studio.engine import session
-
-            return session.export(recipe, run, self.workspace, chosen, settings.export_precision, at, progress)
-
-        return self.worker.submit(Job(work, "Waiting for the device"))
+    def delete_export(self, run: str | Run, folder_name: str) -> None:
+        delete_export(self.run(run), folder_name)
 
     def apply(
         self,
@@ -351,21 +348,7 @@ class Studio:
 
     def widen(self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16") -> Job[Path]:
         """Writes the base with 8 input channels: one file if `out` ends in .safetensors, else a diffusers folder."""
-        path, precision = (
-            Path(out).expanduser().absolute(),
-            RunSettings.parse({"export_precision": precision}).export_precision,
-        )
-
-        self.boundary.check_settings({"base": base, "out": str(path), **({"base_config": config} if config else {})})
-
-        def work(progress: Progress) -> Path:
-            from studio.engine.devices import DTYPES
-            from studio.models.diffusion.exports.widened import write_widened
-
-            write_widened(base, config, path, DTYPES[precision], progress)
-            return path
-
-        return self.worker.submit(Job(work, "Waiting for the device"))
+        return exporting.widen(self.worker, self.boundary, base, out, config, precision)
 
 
 def _check_card(gigabytes: float | None) -> None:

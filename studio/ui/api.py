@@ -10,8 +10,8 @@ import gradio as gr
 from gradio.events import api
 
 from studio.errors import StudioError, explain
-from studio.files import remove
-from studio.service.results import copy_export, write_bundle
+from studio.files import link_or_copy, remove
+from studio.service.results import download_name, write_bundle
 from studio.ui.page import Site
 
 Json = dict[str, Any]
@@ -65,12 +65,14 @@ def add_endpoints(site: Site) -> None:
 
     def download(run: str, format: str = "") -> gr.FileData:
         """A verified export of the recommended checkpoint: its file, or a ZIP if it is a folder."""
-        export = studio.export(run, format or None).result()
-        folder = site.uploads / uuid.uuid4().hex  # the one place that Gradio serves files from
+        export = (job := studio.export(run, format or None)).result()
+        # The one place that Gradio serves files from.
+        path = site.uploads / uuid.uuid4().hex / download_name(studio.run(job.run), export)
+        path.parent.mkdir(parents=True)
         if export.path.is_file():
-            path = copy_export(export, studio.run(run), folder)
+            link_or_copy(export.path, path)
         else:
-            write_bundle(export, path := folder / f"{export.main}.zip")
+            write_bundle(export, path)
         return gr.FileData(path=str(path), orig_name=path.name)
 
     for function in (upload, plan, start, poll, stop, resume, download):

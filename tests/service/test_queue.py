@@ -41,7 +41,9 @@ def test_the_queue_survives_a_restart_and_a_second_launch_trains_nothing_twice(s
     assert arrived.wait(60)
     studio.move(b, -1)
     worker = studio.worker
-    threading.Thread(target=lambda: until(lambda: worker._current.stopping()) and release.set()).start()
+    threading.Thread(
+        target=lambda: until(lambda: all(job.stopping() for job in worker._unfinished.copy())) and release.set()
+    ).start()
     studio.close()
     assert [run.state().status for run in (first, a, b)] == ["stopped", "queued", "queued"]
     assert [run.name for run in studio.store.queued()] == ["b", "a"]

@@ -182,7 +182,8 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         loader = "Diptych's DenseDetector.load" if settings.model == DENSE else "AutoModelForObjectDetection"
         custom = settings.model.startswith(CUSTOM)
         about = f"With its configuration and class names, for {'your own module' if custom else loader}."
-        onnx = ExportFormat("onnx", "ONNX file", "For onnxruntime, without PyTorch. Pixels go in, and boxes come out.")
+        how = "For onnxruntime, without PyTorch. Pixels go in, and boxes come out."
+        onnx = ExportFormat("onnx", "ONNX file", how, precisions=("fp32",))
         weights = ExportFormat("safetensors", "Weights folder", about, automatic=True)
         return [weights] if custom else [weights, onnx]
 
