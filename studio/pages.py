@@ -9,6 +9,12 @@ from studio.files import readable_size
 from studio.text import duration, plural
 
 
+def _setting(value: object) -> object:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return ", ".join(map(str, value)) if isinstance(value, list) else "none" if value is None else value
+
+
 @functools.cache
 def environment(package: str) -> jinja2.Environment:
     """For the package's templates folder. Escaping is always on, which keeps file names and captions text."""
@@ -27,6 +33,6 @@ def environment(package: str) -> jinja2.Environment:
         "number": lambda value: f"{value:,}",
         "figure": lambda value: f"{value:#.3g}" if 0 < abs(value) < 99.95 else f"{value:,.0f}",
         "date": lambda seconds: time.strftime("%d %b %Y, %H:%M", time.localtime(seconds)),
-        "setting": lambda value: ", ".join(value) if isinstance(value, list) else "none" if value is None else value,
+        "setting": _setting,
     }
     return templates

@@ -44,6 +44,14 @@ def _extremes(values: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([starts + lows, starts + highs]))
 
 
+def _evenly(skipped: np.ndarray) -> np.ndarray:
+    """Evenly spaced positions, and those on either side of each gap. Of very many gaps, the longest are kept."""
+    even = np.linspace(0, len(skipped) - 1, min(len(skipped), POINTS // 2)).astype(int)
+    gaps = np.flatnonzero(np.diff(skipped, prepend=False, append=False)).reshape(-1, 2)
+    starts, ends = gaps[np.argsort(gaps[:, 0] - gaps[:, 1], kind="stable")[: POINTS // 4]].T
+    return np.unique(np.concatenate([even[~skipped[even]], starts - 1, starts, ends]).clip(0, len(skipped) - 1))
+
+
 def part_names(row: Row) -> set[str]:
     return {key for key in row if key.startswith("loss_")}
 
@@ -58,7 +66,8 @@ def loss_lines(training: Sequence[Row], scores: Mapping[int, Mapping[str, float]
     stages = pd.Series(losses).groupby(parts.ffill().bfill().fillna(0))
     span = max(10, len(losses) // 25)
     smoothed = stages.transform(lambda stage: stage.ewm(span=span, ignore_na=True).mean()).to_numpy()
-    raw, even = _extremes(losses), np.unique(np.linspace(0, len(losses) - 1, min(len(losses), POINTS // 2)).astype(int))
+    smoothed = np.where(skipped := np.isnan(losses), np.nan, smoothed)
+    raw, even = _extremes(losses), _evenly(skipped)
     held_out = {step: row["val_loss"] for step, row in scores.items() if "val_loss" in row}
     return {
         "raw": _line(steps[raw], losses[raw]),

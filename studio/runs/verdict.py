@@ -1,7 +1,7 @@
 """Did it work? A plain answer from the held-out figures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
@@ -81,10 +81,26 @@ def _went_non_finite(scores: Scores, criterion: Criterion, training: Sequence[Ro
     return bool(criterion.spoilt(scores)) or (bool(last) and all(loss is None for loss in last))
 
 
-def _pictures(scores: Scores, at: int) -> Mapping[str, float] | None:
-    """The last scores of pictures beside their baselines, up to this step."""
-    steps = [step for step, row in scores.items() if 0 < step <= at and "shared_edges" in row]
-    return scores[max(steps)] if steps else None
+def scored_by(scores: Scores, step: int, figure: str = "") -> int | None:
+    """The last step of training, up to this one, that has figures, or has this figure."""
+    return max((at for at, row in scores.items() if 0 < at <= step and (not figure or figure in row)), default=None)
+
+
+def _pictures(scores: Scores, at: int) -> tuple[Mapping[str, float], str]:
+    """The last scores of pictures beside their baselines, up to this step, and those in words."""
+    if not (drawn := scored_by(scores, at, "shared_edges")):
+        return {}, ""
+    earlier = f"The pictures were last scored at step {drawn:,}. " if drawn < at else ""
+    return scores[drawn], earlier + in_words(scores[drawn])
+
+
+def _dated(verdict: Verdict, at: int, last: int, training: Sequence[Row]) -> Verdict:
+    """Says which step the figures are of, unless that is the one which the run has reached."""
+    reached = max(last, training[-1]["step"] if training else 0)
+    if at == reached:
+        return verdict
+    since = f"; step {reached:,} has not been scored" if last < reached else ""
+    return replace(verdict, message=f"These figures are of step {at:,}{since}. {verdict.message}")
 
 
 def _trend(costs: Mapping[int, float], gained: float, said: str) -> Verdict:
@@ -107,7 +123,7 @@ def _unscored(scores: Scores, criterion: Criterion, non_finite: bool) -> Verdict
 
 def _failure(scores: Scores, criterion: Criterion, at: int, advice: str) -> Verdict | None:
     """What makes even the checkpoint at this step useless."""
-    change, pictures = _change(scores[0], scores[at], criterion), _pictures(scores, at)
+    change, (pictures, said) = _change(scores[0], scores[at], criterion), _pictures(scores, at)
     gained = _gain(criterion.cost(scores[0][criterion.metric]), criterion.cost(scores[at][criterion.metric]))
     if gained < -MARGIN:
         return Verdict("no-better", "Worse than before", f"{change} {LOWER_THE_RATE}", usable=False, harmed=True)
@@ -117,7 +133,7 @@ def _failure(scores: Scores, criterion: Criterion, at: int, advice: str) -> Verd
         message = f"{change} Try another learning rate, or more steps."
         return Verdict("no-better", "No better than before", message, usable=False)
     if pictures and (short := shortfall(pictures)):
-        return Verdict(short.kind, short.title, f"{short.message} {in_words(pictures)} {advice}", usable=False)
+        return Verdict(short.kind, short.title, f"{short.message} {said} {advice}", usable=False)
     return None
 
 
@@ -130,18 +146,19 @@ def judge(scores: Scores, criterion: Criterion, training: Sequence[Row] = (), ad
     worsened = -_gain(costs[best], costs[last])
     at = best if worsened > MARGIN else last
     failure = _failure(scores, criterion, at, advice or "Train for longer, or on more pairs.")
-    pictures = _pictures(scores, at)
-    said = in_words(pictures) if pictures else _change(scores[0], scores[at], criterion)
+    said = _pictures(scores, at)[1] or _change(scores[0], scores[at], criterion)
     if non_finite or (worsened > MARGIN and _training_worsened(training, best, last)):
         what = "stopped being a finite number" if non_finite else "shot up"
         if failure:  # whatever else is wrong follows from that
             message = f"The training loss {what} before the model had learnt the job. {LOWER_THE_RATE}"
             return Verdict("unstable", "Training blew up", message, usable=False, harmed=failure.harmed)
         since = f"After that the training loss {what}, which a lower learning rate should prevent."
-        return Verdict("unstable", f"Unstable after step {at:,}", f"{said} {since}")
-    if failure:
-        return failure
-    if worsened > MARGIN:
+        found = Verdict("unstable", f"Unstable after step {at:,}", f"{said} {since}")
+    elif failure:
+        found = failure
+    elif worsened > MARGIN:
         since = f"By step {last:,} it was {worsened:.1%} worse again; more examples would help more than more steps."
-        return Verdict("overfitting", f"Overfitting since step {best:,}", f"{said} {since}")
-    return _trend(costs, _gain(criterion.cost(scores[0][criterion.metric]), costs[at]), said)
+        found = Verdict("overfitting", f"Overfitting since step {best:,}", f"{said} {since}")
+    else:
+        found = _trend(costs, _gain(criterion.cost(scores[0][criterion.metric]), costs[at]), said)
+    return _dated(found, at, last, training)

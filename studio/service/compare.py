@@ -1,15 +1,20 @@
 """Sets runs side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from studio.engine.contract import Recipe
 from studio.errors import InputError
 from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
 from studio.runs.previews import drawn_by, preview_files, previewed_examples
+from studio.runs.verdict import scored_by
 from studio.service import results
+
+# What extending a run changes.
+_LENGTH = {"steps", "epochs", "patience"}
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class SharedExample:
     given: dict[str, Path]
     """The input and the target, where there are any."""
     results: list[Path]
-    """One for each run, from its recommended checkpoint."""
+    """One for each run in `Comparison.drawn`."""
     texts: list[str] = field(default_factory=list)
     """The same, for models that write."""
 
@@ -34,6 +39,10 @@ class Comparison:
     examples: list[SharedExample]
     best: str | None
     """The run with the best held-out score, if the scores can be compared."""
+    scored: list[int | None] = field(default_factory=list)
+    """The step that each run's figures are of. A run that was stopped has a later checkpoint than that."""
+    drawn: dict[str, int] = field(default_factory=dict)
+    """The runs that have previews, each with the step of those that are shown."""
 
     @property
     def figures(self) -> list[str]:
@@ -41,7 +50,31 @@ class Comparison:
         return list(dict.fromkeys(name for summary in self.summaries for name in summary["metrics"]))
 
     def as_json(self) -> dict[str, Any]:
-        return {"runs": self.summaries, "differences": self.differences, "warnings": self.warnings, "best": self.best}
+        found = {"runs": self.summaries, "differences": self.differences, "warnings": self.warnings, "best": self.best}
+        return found | {"scored": self.scored}
+
+
+def labels_for(names: Iterable[str], recipes: Sequence[Recipe[Any, Any]]) -> dict[str, str]:
+    """Settings and figures in words: those of the first recipe that has any."""
+    known = {name: score.label for name, score in Recipe.scores.items()}
+    for recipe in reversed(recipes):
+        known |= recipe.labels() | {info.key: info.title for info in recipe.settings.infos()}
+    return {name: known.get(name) or name.replace("_", " ").capitalize() for name in names}
+
+
+def find_control(run: Run, key: str, value: str, among: Iterable[Run]) -> Run | None:
+    """One on the same data that differs only in this setting, or has also been extended."""
+    record, model, steps = run.record(), results.recipe_of(run).settings, run.state().steps
+    wanted = model.parse_stored(record.settings, {key: value}).model_dump(exclude=_LENGTH)
+    data = record.recipe, record.dataset, run.fingerprints()
+
+    def is_control(other: Run) -> bool:
+        theirs = other.record()
+        same_data = (theirs.recipe, theirs.dataset, other.fingerprints()) == data
+        return same_data and model.parse_stored(theirs.settings).model_dump(exclude=_LENGTH) == wanted
+
+    found = [other for other in among if other.readable() and is_control(other) and other.state().steps >= steps]
+    return min(found, key=lambda other: other.state().steps, default=None)
 
 
 def _facts(run: Run) -> dict[str, Any]:
@@ -52,10 +85,10 @@ def _facts(run: Run) -> dict[str, Any]:
     return data | settings
 
 
-def _shared_examples(runs: Sequence[Run], steps: Sequence[int]) -> list[SharedExample]:
+def _shared_examples(runs: Sequence[tuple[Run, int]]) -> list[SharedExample]:
     places, written = [], []
-    for run, step in zip(runs, steps, strict=True):
-        examples = previewed_examples(run, drawn := drawn_by(run, step))
+    for run, drawn in runs:
+        examples = previewed_examples(run, drawn)
         places.append({(e["id"], e["caption"]): preview_files(run, drawn, i) for i, e in enumerate(examples)})
         written.append({(e["id"], e["caption"]): e["text"] for e in examples if "text" in e})
     shared = [key for key in written[0] if all(key in texts for texts in written)]
@@ -75,10 +108,12 @@ def compare(runs: Sequence[Run]) -> Comparison:
     warnings = []
     if "held-out set" in differences:
         warnings.append("These runs hold out different examples, so their figures cannot be compared with each other.")
-    scaling = [key for run in runs for key in results.recipe_of(run).settings.affecting("loss_scale")]
-    if scales := [key for key in dict.fromkeys(["recipe", *scaling]) if key in differences]:
-        warnings.append(f"They differ in {' and '.join(scales)}, which changes the loss's scale. Go by the examples.")
-    criterion = results.recipe_of(runs[0]).criterion
+    recipes = [results.recipe_of(run) for run in runs]
+    criterion = recipes[0].criterion
+    scaling = {key: r.settings.info(key).title.lower() for r in recipes for key in r.settings.affecting("loss_scale")}
+    if scales := [title for key, title in ({"recipe": "recipe"} | scaling).items() if key in differences]:
+        which = "recipe" if "recipe" in differences else " and ".join(scales)
+        warnings.append(f"They differ in {which}, which changes the loss's scale. Go by the examples.")
     costs = {
         s["run"]: criterion.cost(s["metrics"][criterion.metric]) for s in summaries if criterion.metric in s["metrics"]
     }
@@ -86,6 +121,11 @@ def compare(runs: Sequence[Run]) -> Comparison:
         {step: row[criterion.metric] for step, row in run.metrics.evaluations().items() if criterion.metric in row}
         for run in runs
     ]
-    examples = _shared_examples(runs, [results.default_step(run) or 0 for run in runs])
+    steps = [(run, results.default_step(run) or 0) for run in runs]
+    # One that has not started must not hide the others' examples.
+    drawn = [(run, at) for run, step in steps if previewed_examples(run, at := drawn_by(run, step))]
+    examples = _shared_examples(drawn) if drawn else []
+    scored = [scored_by(run.metrics.evaluations(), step) for run, step in steps]
     best = min(costs, key=costs.__getitem__) if len(costs) > 1 and not warnings else None
-    return Comparison(summaries, curves, differences, warnings, examples, best)
+    shown = {run.name: step for run, step in drawn}
+    return Comparison(summaries, curves, differences, warnings, examples, best, scored, shown)

@@ -10,11 +10,12 @@ from PIL import Image
 
 from studio.files import staged, write_csv
 from studio.pages import environment
-from studio.recipes.registry import get_recipe
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run
 from studio.runs.previews import drawn_by, preview_files, preview_texts, previewed_examples, read_previews
+from studio.runs.verdict import scored_by
 from studio.service import results
+from studio.service.compare import labels_for
 
 WIDTH, HEIGHT = 860, 260
 
@@ -45,8 +46,9 @@ def _chart(run: Run) -> dict[str, Any]:
 
 
 def write_report(run: Run, path: Path) -> None:
-    record, summary = run.record(), results.summary(run)
-    previews = read_previews(run, step := drawn_by(run, results.default_step(run) or 0)) or {"examples": []}
+    recipe, summary, chosen = results.recipe_of(run), results.summary(run), results.default_step(run) or 0
+    settings = recipe.settings.parse_stored(run.record().in_force).public()
+    previews = read_previews(run, step := drawn_by(run, chosen)) or {"examples": []}
     examples = [
         example
         | {"pictures": {role: _embedded(file) for role, file in preview_files(run, step, index).items()}}
@@ -58,12 +60,14 @@ def write_report(run: Run, path: Path) -> None:
         .get_template("report.html")
         .render(
             summary=summary,
-            labels=results.recipe_of(run).labels(),
+            labels=labels_for([*summary["metrics"], *settings], [recipe]),
+            scored=scored_by(run.metrics.evaluations(), chosen),
+            drawn=step,
             device=run.state().device,
             chart=_chart(run),
             examples=examples,
             held_out=previews.get("held_out"),
-            settings=get_recipe(record.recipe).settings.parse_stored(record.in_force).public(),
+            settings=settings,
         )
     )
     with staged(path, durable=False) as stage:

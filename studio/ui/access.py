@@ -1,4 +1,4 @@
-"""Who may come in: the two logins, and the slowing of wrong guesses."""
+"""Who may come in: the two logins, the slowing of wrong guesses, and signing out."""
 
 import asyncio
 import hmac
@@ -7,14 +7,16 @@ import secrets
 import time
 from typing import Literal
 
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import RedirectResponse, Response
 
 from studio.errors import InputError
-from studio.ui.gradio_internals import has_logins, signed_in_as
+from studio.ui.gradio_internals import end_login, has_logins, signed_in_as
 
 Role = Literal["owner", "viewer"]
 ROLES: tuple[Role, ...] = ("owner", "viewer")
 
+SIGN_OUT = "/diptych/sign-out"
 SHORTEST_PASSWORD = 10
 FIRST_DELAY, LONGEST_DELAY = 0.5, 8.0
 
@@ -25,6 +27,11 @@ def _password(role: Role) -> str:
     if (own := os.environ.get(variable)) and len(own) < SHORTEST_PASSWORD:
         raise InputError(f"{variable} needs at least {SHORTEST_PASSWORD} characters. Unset it to have one made.")
     return own or secrets.token_urlsafe(15)
+
+
+def _role_named(name: str | None) -> Role | None:
+    """A phone's keyboard starts a word with a capital, and ends it with a space."""
+    return next((role for role in ROLES if role == (name or "").strip().lower()), None)
 
 
 class Logins:
@@ -41,7 +48,7 @@ class Logins:
 
         They are not told apart by address: through a tunnel, all come from loopback.
         """
-        if name not in self.passwords:
+        if not (name := _role_named(name) or ""):
             return False
         async with self._turns[name]:
             await asyncio.sleep(self._last_failure[name] + self._delays[name] - time.monotonic())
@@ -57,5 +64,10 @@ def role_of(request: HTTPConnection) -> Role | None:
     """None for a stranger. Without logins, the only user is the one at this computer."""
     if not has_logins(request):
         return "owner"
-    name = signed_in_as(request)
-    return next((role for role in ROLES if role == name), None)
+    return _role_named(signed_in_as(request))
+
+
+def sign_out(request: Request) -> Response:
+    """Ends this browser's login and no other: all guests share one name."""
+    end_login(request, response := RedirectResponse("/", 303))
+    return response

@@ -1,7 +1,7 @@
 """All that the studio takes from Gradio beyond its documented interface.
 
 pyproject.toml therefore holds Gradio to one minor version. Before raising that, check this file against the new
-source, with the two such uses in the browser: `data-tab-id` in static/studio.js and the upload path in
+source, with such uses in the browser: `data-tab-id` and the path `app_id` in static/studio.js, and the upload path in
 static/uploads.js. The tests in tests/ui and tests/browser exercise all of them.
 """
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gradio import networking, tunneling
 from starlette.requests import HTTPConnection
+from starlette.responses import Response
 
 # Gradio's own HTTP routes, as patterns of "METHOD path", by what they are needed for.
 LOGIN_ROUTES = r"(GET|HEAD) /|GET /(assets/.+|static/.+|theme\.css|favicon\.ico|gradio_api/startup-events)|POST /login"
@@ -23,10 +24,20 @@ def has_logins(request: HTTPConnection) -> bool:
     return request.app.auth is not None
 
 
+def _login_cookies(request: HTTPConnection) -> dict[str, str | None]:
+    names = (f"access-token-{kind}{request.app.cookie_id}" for kind in ("", "unsecure-"))
+    return {name: request.cookies.get(name) for name in names}
+
+
 def signed_in_as(request: HTTPConnection) -> str | None:
-    app = request.app
-    cookies = (request.cookies.get(f"access-token-{kind}{app.cookie_id}") for kind in ("", "unsecure-"))
-    return next((app.tokens[cookie] for cookie in cookies if cookie in app.tokens), None)
+    return next(filter(None, map(request.app.tokens.get, _login_cookies(request).values())), None)
+
+
+def end_login(request: HTTPConnection, response: Response) -> None:
+    """Gradio's /logout ends every login of that name or, if asked for one, leaves it valid over plain HTTP."""
+    for name, token in _login_cookies(request).items():
+        request.app.tokens.pop(token, None)
+        response.delete_cookie(name)
 
 
 def is_upload(path: Path, uploads: Path) -> bool:

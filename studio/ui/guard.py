@@ -9,11 +9,11 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from studio.ui import gradio_internals
-from studio.ui.access import Role, role_of
+from studio.ui.access import SIGN_OUT, Role, role_of
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
-_ANYONE = gradio_internals.LOGIN_ROUTES
+_ANYONE = f"{gradio_internals.LOGIN_ROUTES}|POST {SIGN_OUT}"  # a login that has lapsed is led to the form too
 _VIEWER = f"{gradio_internals.PAGE_ROUTES}|GET /diptych/.+"
 _OWNER = gradio_internals.UPLOAD_AND_API_ROUTES
 _ROUTES = {

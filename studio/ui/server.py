@@ -22,7 +22,7 @@ from starlette.routing import Route
 from studio.errors import InputError
 from studio.service import Studio
 from studio.ui import links
-from studio.ui.access import ROLES, Logins, role_of
+from studio.ui.access import ROLES, SIGN_OUT, Logins, role_of, sign_out
 from studio.ui.answer import TABS, answer
 from studio.ui.api import add_endpoints
 from studio.ui.guard import LOOPBACK, Gate
@@ -39,7 +39,7 @@ def build(site: Site) -> gr.Blocks:
         return answer(site, message, role_of(request) or "viewer")  # type: ignore[arg-type]
 
     scripts = "\n".join(
-        (STATIC / f"{name}.js").read_text("utf-8") for name in ("patch", "plot", "uploads", "drafts", "studio")
+        (STATIC / f"{name}.js").read_text("utf-8") for name in ("patch", "plot", "uploads", "drafts", "keys", "studio")
     )
     plain: dict[str, Any] = {"apply_default_css": False, "elem_classes": "host"}
     blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
@@ -66,7 +66,7 @@ def _own_routes(site: Site) -> list[Route]:
     def file(request: Request) -> Response:
         return site.links[role_of(request) or "viewer"].serve(request.path_params["token"])
 
-    return [Route("/diptych/plotly.js", plotly), Route(links.ROUTE, file)]
+    return [Route("/diptych/plotly.js", plotly), Route(links.ROUTE, file), Route(SIGN_OUT, sign_out, methods=["POST"])]
 
 
 def free_port(host: str, first: int) -> int:

@@ -17,8 +17,19 @@ def test_a_hundred_thousand_steps_are_thinned_but_keep_their_spikes():
 def test_a_skipped_step_is_a_gap_and_not_a_zero():
     rows = [{"step": 1, "loss": 2.0}, {"step": 2, "loss": None}, {"step": 3, "loss": 2.0}]
     lines = loss_lines(rows, {0: {"val_loss": 3.0}, 2: {}})
-    assert (lines["raw"]["y"], lines["smoothed"]["y"]) == ([2, None, 2], [2, 2, 2])
+    assert (lines["raw"]["y"], lines["smoothed"]["y"]) == ([2, None, 2], [2, None, 2])
     assert lines["validation"] == {"x": [0], "y": [3]}
+
+
+def test_the_thinned_smoothed_line_breaks_exactly_where_steps_were_skipped():
+    skipped = {7, *range(5000, 5003), *range(19_990, 20_001)}
+    rows = [{"step": step, "loss": None if step in skipped else 1.0} for step in range(1, 20_001)]
+
+    line = loss_lines(rows, {})["smoothed"]
+
+    x, gaps = line["x"], [place for place, y in enumerate(line["y"]) if y is None]
+    assert [x[place - 1 : place + 2] for place in gaps[:2]] == [[6, 7, 8], [4999, 5000, 5003]]
+    assert max(step for step, y in zip(x, line["y"], strict=True) if y) == 19_989
 
 
 def test_a_run_without_steps_plots_nothing():

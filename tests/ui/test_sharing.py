@@ -62,19 +62,19 @@ def test_a_stranger_gets_nothing_and_a_viewer_reaches_no_route_that_changes_anyt
 
     def reached(visitor, refusal):
         found = set()
-        for method, path in routes:
+        for method, path in sorted(routes, key=lambda route: route[1] == access.SIGN_OUT):  # that one last
             with visitor.http.stream(method, path) as answer:
                 found |= {f"{method} {path.rstrip('/') or '/'}"} if answer.status_code != refusal else set()
         return found
 
     public = reached(stranger, 401)
     looks = {"GET /", "HEAD /", "GET /assets/x", "GET /static/x", "GET /theme.css", "GET /favicon.ico"}
-    assert public == looks | {"POST /login", "GET /gradio_api/startup-events"}
+    assert public == looks | {"POST /login", "POST /diptych/sign-out", "GET /gradio_api/startup-events"}
     assert run.name not in stranger.http.get("/").text
+    assert viewer.http.post("gradio_api/component_server", files={"f": b"x"}).status_code == 403
     assert {route for route in reached(viewer, 403) - public if not route.startswith("GET")} == {
         "POST /gradio_api/component_server"
     }
-    assert viewer.http.post("gradio_api/component_server", files={"f": b"x"}).status_code == 403
     assert stranger.send({"state": {"tab": "runs"}}).status_code == 401
     assert stored(studio) == before
 
@@ -87,6 +87,7 @@ def test_a_viewer_is_refused_by_every_handler_that_changes_anything(run, shared,
     for name, handler in ACTIONS.items():
         parameters = list(inspect.signature(handler).parameters.values())[1:]
         arguments = {p.name: values.get(p.name, "1") for p in parameters if p.kind is not p.VAR_KEYWORD}
+        arguments.pop("created", None)
         reply = viewer.ask(name, arguments, run=run.name, dataset="private")
 
         assert errors(reply) == ("" if name in LOOKING_ONLY else "A viewer can watch, but change nothing."), name
@@ -174,6 +175,22 @@ def test_wrong_passwords_are_slowed_even_in_parallel(shared, monkeypatch):
     assert time.monotonic() - began >= 0.1 + 0.2 + 0.4 + 0.8
     assert {answer.status_code for answer in answers} == {400}
     assert Visitor(shared, "owner").ask(tab="data")["state"]["tab"] == "data"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A page on")
+def test_a_name_may_have_a_capital_and_signing_out_ends_only_that_browsers_login(shared):
+    leaving, staying = Visitor(shared, "viewer"), Visitor(shared, "viewer")
+    staying.sign_in(" Viewer ", shared.logins.passwords["viewer"]).raise_for_status()
+    kept = dict(leaving.http.cookies)
+    assert leaving.http.post(access.SIGN_OUT, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+    assert access.SIGN_OUT in page_of(leaving.ask())
+
+    assert leaving.http.post(access.SIGN_OUT).headers["location"] == "/"
+
+    leaving.http.cookies = kept
+    assert leaving.send({}).status_code == 401
+    assert "viewing only" in page_of(staying.ask())
 
 
 def test_passwords_are_strong_unless_the_user_sets_their_own(monkeypatch):

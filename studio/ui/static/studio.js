@@ -1,7 +1,6 @@
 // Sends what the user does to the server, and shows what comes back. Gradio supplies `server`.
 
 const STORED = "diptych-view";
-const UNSAVED = "The studio is not answering, so your caption is not saved yet. Start the studio again and keep this tab open; it is then saved.";
 const known = {};
 let state = {};
 let turn = Promise.resolve();
@@ -22,6 +21,16 @@ function toast(text, kind) {
   document.getElementById("toasts").append(box);
   if (kind === "done" || kind === "kept") setTimeout(() => box.remove(), kind === "done" ? 6000 : 20000);
   return box;
+}
+
+// A restart ends every login, and the gate then refuses what a closed studio would not answer at all.
+async function showOffline() {
+  const signedOut = await fetch("/gradio_api/app_id").then(({ status }) => status === 401, () => false);
+  const unsaved = Object.keys(drafts).length ? " Your caption is not saved yet. Keep this tab open, and it is saved afterwards." : "";
+  const why = signedOut ? "You are no longer signed in. If the studio was restarted, its window shows the passwords." : "The studio is not answering. If its window was closed, start it again.";
+  offline ??= toast("", "offline");
+  offline.firstChild.textContent = why + unsaved;
+  if (signedOut) Object.assign(offline.lastChild, { textContent: "Sign in again", ariaLabel: null, className: "way-on", onclick: () => location.reload() });
 }
 
 function show(reply) {
@@ -67,8 +76,7 @@ function ask(action, args, changes, answered) {
         answered?.();
         show(reply);
       } else {
-        offline ??= toast("The studio is not answering. If its window was closed, start it again, then reload.", "offline");
-        if (Object.keys(drafts).length) offline.firstChild.textContent = UNSAVED;
+        await showOffline();
       }
       markUnsaved(!reply?.state);
     } finally {
@@ -78,7 +86,8 @@ function ask(action, args, changes, answered) {
 }
 
 function poll() {
-  if (finishedDrafts().length) finishedDrafts().forEach(([id]) => sendDraft(id));
+  // A viewer's login would have them refused, so they wait for the owner's.
+  if (finishedDrafts().length && !document.querySelector(".chip.viewer")) finishedDrafts().forEach(([id]) => sendDraft(id));
   else if (document.hidden) timer = setTimeout(poll, 500);
   else ask();
 }
@@ -95,6 +104,7 @@ function act(element, values) {
 
 async function receive(zone, gathering) {
   const stop = new AbortController();
+  const shown = JSON.parse(zone.dataset.arguments ?? "{}"); // another dataset may be on the screen when the upload ends
   const box = toast("Reading the files…", "upload");
   box.lastChild.textContent = box.lastChild.ariaLabel = "Cancel";
   box.lastChild.onclick = () => stop.abort();
@@ -103,7 +113,7 @@ async function receive(zone, gathering) {
     if (!files.length) throw new Error("There were no files in what was dropped.");
     stop.signal.throwIfAborted();
     const report = (share) => (box.firstChild.textContent = `Uploading ${files.length.toLocaleString()} files: ${Math.round(100 * share)}%`);
-    ask(zone.dataset.drop, { files: await send(files, report, stop.signal), zone: zone.dataset.zone ?? "" });
+    ask(zone.dataset.drop, { ...shown, files: await send(files, report, stop.signal), zone: zone.dataset.zone ?? "" });
   } catch (error) {
     toast(stop.signal.aborted ? "Cancelled. Nothing was changed." : error.message, stop.signal.aborted ? "done" : "error");
   } finally {

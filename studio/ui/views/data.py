@@ -21,6 +21,7 @@ from studio.text import plural
 from studio.ui.draft import inspected, read_draft
 from studio.ui.page import Page, action, in_background
 from studio.ui.views.examples import listing_view
+from studio.ui.views.named import named_dataset
 
 ORPHANS_OFFERED = 1000
 
@@ -30,9 +31,9 @@ def _edit_name(edit: dict[str, Any], report: Report | None) -> str:
 
 
 def view(page: Page) -> dict[str, Any]:
-    draft = read_draft(page)
+    draft, records = read_draft(page), {dataset.name: dataset.record() for dataset in page.datasets()}
     shown: dict[str, Any] = {
-        "datasets": {dataset.name: dataset.record()["title"] for dataset in page.datasets()},
+        "datasets": {name: record["title"] for name, record in records.items()},
         "dataset": draft.dataset,
         "recipe": draft.recipe,
         "recipes": RECIPES.values(),
@@ -41,10 +42,15 @@ def view(page: Page) -> dict[str, Any]:
         "own_names": own_names,
     }
     if not draft.dataset:
-        return shown
-    history, page.state.seen = draft.dataset.record()["history"], draft.dataset.files_version()
+        newest = max((record["created"] for record in records.values()), default=0)
+        return shown | {"named": {} if page.job("import") else {"created": newest}}
+    record, files = draft.dataset.record(), draft.dataset.files_version()
+    if page.state.seen not in ("", files):
+        page.state.exchanging = ""  # its key may now mean another pair
+    history, page.state.seen = record["history"], files
     report, inspecting = inspected(page, draft, draft.dataset)
     shown |= {
+        "named": {"dataset": draft.dataset.name, "created": record["created"]},
         "inspecting": inspecting,
         "undoable": _edit_name(history[-1], report) if len(history) > 1 else "",
         "offer": inspecting and inspecting.error and page.studio.datasets.offer(draft.dataset),
@@ -55,10 +61,12 @@ def view(page: Page) -> dict[str, Any]:
     return shown
 
 
-def _current(page: Page) -> Dataset:
+def _current(page: Page, name: str = "", created: float | None = None) -> Dataset:
     """The one on the screen, with the files that it had there."""
     if not page.state.dataset:
         raise InputError("Choose a dataset first.")
+    if name and named_dataset(page, name, created).name != page.state.dataset:
+        raise InputError(f"Another dataset has just been opened, so nothing was done to {name}.")
     if not (dataset := page.dataset()):
         raise InputError("Nothing was changed.")
     if page.state.seen not in ("", dataset.files_version()):
@@ -88,6 +96,8 @@ class _Imported:
     replaced: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """Of earlier drops that this one waited for, which nobody else will report."""
+    on_first_screen: bool = True
+    """If not, the files went into a dataset that was there already, which a drop for a new one must not join."""
 
 
 def _after(earlier: Job[Any] | None, progress: Progress) -> tuple[_Imported | None, list[str]]:
@@ -101,19 +111,34 @@ def _after(earlier: Job[Any] | None, progress: Progress) -> tuple[_Imported | No
     return (done, done.failures) if isinstance(done := earlier.result(), _Imported) else (None, [])
 
 
+def _dropped_on(page: Page, name: str, created: float | None) -> Dataset | None:
+    """An upload takes a while, and another dataset may be open when it ends.
+
+    The first screen names none, and gives the time of the newest: a later one was made by the drop before this.
+    """
+    if name:
+        return named_dataset(page, name, created)
+    return dataset if (dataset := page.dataset()) and dataset.record()["created"] > (created or 0) else None
+
+
 def _import(
-    page: Page, title: str, zone: str, gather: Callable[[Progress], list[Upload]], spent: Sequence[Upload] = ()
+    page: Page,
+    shown: Dataset | None,
+    title: str,
+    zone: str,
+    gather: Callable[[Progress], list[Upload]],
+    spent: Sequence[Upload] = (),
 ) -> None:
     if zone and zone not in ZONES:
         raise InputError(f"There is no drop zone '{zone}'.")
-    datasets, shown, recipe, earlier = page.studio.datasets, page.dataset(), page.state.recipe, page.job("import")
+    datasets, recipe, earlier = page.studio.datasets, page.state.recipe, page.job("import")
 
     def work(progress: Progress) -> _Imported:
         try:
             before, failures = _after(earlier, progress)
-            if into := shown or (before and before.dataset):
+            if into := shown or (before.dataset if before and before.on_first_screen else None):
                 replaced = datasets.add(into, gather(progress), progress, zone or None)
-                return _Imported(into, False, [*(before.replaced if before else ()), *replaced], failures)
+                return _Imported(into, False, [*(before.replaced if before else ()), *replaced], failures, not shown)
             made = datasets.create(
                 title, recipe, gather(progress), progress, zone or None, keep_for_another_recipe=True
             )
@@ -136,22 +161,25 @@ def _import(
 
 
 @action
-def receive(page: Page, files: list[list[str]], zone: str = "") -> None:
+def receive(
+    page: Page, files: list[list[str]], zone: str = "", dataset: str = "", created: float | None = None
+) -> None:
     uploads = page.site.uploaded(files)
     tops = {name.partition("/")[0] for name, _ in uploads}
     named_after = (
         PurePosixPath(tops.pop()).stem if len(tops) == 1 and not zone else get_recipe(page.state.recipe).welcome.dataset
     )
-    _import(page, named_after, zone, lambda _: uploads, uploads)
+    _import(page, _dropped_on(page, dataset, created), named_after, zone, lambda _: uploads, uploads)
 
 
 @action
-def read_folder(page: Page, folder: str) -> None:
+def read_folder(page: Page, folder: str, dataset: str = "", created: float | None = None) -> None:
     path = folder.strip().strip('"')  # Windows' "Copy as path" adds the quotes
     if not path:
         raise InputError("Type the folder's path first.")
     title = PurePosixPath(path.replace("\\", "/")).stem
-    _import(page, title, "", lambda progress: page.studio.datasets.uploads_from(path, progress))
+    into = _dropped_on(page, dataset, created)
+    _import(page, into, title, "", lambda progress: page.studio.datasets.uploads_from(path, progress))
 
 
 @action
@@ -162,10 +190,10 @@ def sample(page: Page) -> None:
 
 
 @action
-def edit(page: Page, **change: Any) -> None:
+def edit(page: Page, *, dataset: str = "", created: float | None = None, **change: Any) -> None:
     op = change.get("op")
     bulk = op in ("replace", "derive") or (op == "swap" and not change.get("keys")) or len(change.get("keys") or ()) > 1
-    count = page.studio.datasets.edit(_current(page), change, even_if_idle=not bulk)
+    count = page.studio.datasets.edit(_current(page, dataset, created), change, even_if_idle=not bulk)
     if bulk and op != "confirm_direction":
         noun = "caption" if op == "replace" else "example"
         page.say(f"{plural(count, noun)} changed." if count else f"No {noun} was changed, as there is none like that.")
@@ -174,27 +202,28 @@ def edit(page: Page, **change: Any) -> None:
 
 
 @action
-def caption(page: Page, dataset: str, key: str, text: str) -> None:
-    """It names its dataset, because the browser sends it again later if the studio was out of reach."""
-    datasets = page.studio.datasets
-    if not datasets.edit(
-        datasets.library.get(dataset), {"op": "caption", "key": key, "text": text}, even_if_idle=False
-    ):
+def caption(page: Page, dataset: str, key: str, text: str, created: float | None = None) -> None:
+    """Its dataset need not be open, because the browser sends it again later if the studio was out of reach."""
+    try:
+        found = named_dataset(page, dataset, created)
+    except InputError as error:
+        raise InputError(f"{error} This caption was not saved: {text}") from None
+    if not page.studio.datasets.edit(found, {"op": "caption", "key": key, "text": text}, even_if_idle=False):
         raise InputError(f"{own_names(key)} is no longer in the dataset, so this caption was not saved: {text}")
 
 
 @action
-def pair(page: Page, input: str, target: str) -> None:
+def pair(page: Page, input: str, target: str, dataset: str = "", created: float | None = None) -> None:
     if input == target:
         raise InputError("Choose two different pictures.")
-    edit(page, op="pair", pairs=[[input, target]])
+    edit(page, dataset=dataset, created=created, op="pair", pairs=[[input, target]])
 
 
 @action
-def exchange(page: Page, other: str) -> None:
+def exchange(page: Page, other: str, dataset: str = "", created: float | None = None) -> None:
     """Gives two pairs each other's targets."""
     draft, first, page.state.exchanging = read_draft(page), page.state.exchanging, ""
-    report = page.studio.datasets.report(_current(page), draft.recipe, draft.settings, Progress())
+    report = page.studio.datasets.report(_current(page, dataset, created), draft.recipe, draft.settings, Progress())
     items = [item for item in report.items if item.key in (first, other)] if isinstance(report, PictureReport) else []
     inputs = [item.input.ref for item in items if item.input and not item.input.derived]
     if len(inputs) != 2:
@@ -204,35 +233,35 @@ def exchange(page: Page, other: str) -> None:
 
 
 @action
-def undo(page: Page) -> None:
-    undone, page.state.seen = _current(page).undo(), ""
+def undo(page: Page, dataset: str = "", created: float | None = None) -> None:
+    undone, page.state.seen = _current(page, dataset, created).undo(), ""
     page.say(f"Undone: {_edit_name(undone, next(iter(page.site.last_reports.values()), None))}.")
 
 
 @action
-def describe(page: Page, title: str, recipe: str) -> None:
-    dataset = _current(page)
-    dataset.describe(title=title.strip() or dataset.name, recipe=get_recipe(recipe).name)
+def describe(page: Page, title: str, recipe: str, dataset: str = "", created: float | None = None) -> None:
+    found = _current(page, dataset, created)
+    found.describe(title=title.strip() or found.name, recipe=get_recipe(recipe).name)
 
 
 @action
-def delete(page: Page) -> None:
-    page.studio.datasets.library.delete(_current(page).name)
+def delete(page: Page, dataset: str = "", created: float | None = None) -> None:
+    page.studio.datasets.library.delete(_current(page, dataset, created).name)
     choose(page, "")
 
 
 @action
-def download(page: Page) -> None:
-    draft, dataset, datasets = read_draft(page), _current(page), page.studio.datasets
-    path = unused_path(page.site.scratch, f"{dataset.name}-cleaned", ".zip")
+def download(page: Page, dataset: str = "", created: float | None = None) -> None:
+    draft, found, datasets = read_draft(page), _current(page, dataset, created), page.studio.datasets
+    path = unused_path(page.site.scratch, f"{found.name}-cleaned", ".zip")
 
     def work(progress: Progress) -> None:
-        report = datasets.report(dataset, draft.recipe, draft.settings, progress)
+        report = datasets.report(found, draft.recipe, draft.settings, progress)
         if not (isinstance(report, PictureReport) and report.count):
             raise InputError("There are no examples to download yet.")
         write_cleaned(report, path, progress)
 
     def then(page: Page, _: None) -> None:
-        page.download = page.links.file(path, f"{dataset.name}-cleaned.zip")
+        page.download = page.links.file(path, f"{found.name}-cleaned.zip")
 
     page.follow("import", in_background(Job(work, "Writing the ZIP")), then)

@@ -1,20 +1,26 @@
 """The Monitor tab."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from studio.engine.contract import Score
+from studio.errors import InputError
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run, RunState
 from studio.runs.previews import preview_files, preview_texts, read_previews
+from studio.runs.verdict import scored_by
 from studio.service import results
+from studio.service.compare import find_control
 from studio.service.report import write_metrics_csv, write_report
 from studio.ui.page import Page, action
+from studio.ui.views.named import named_run
 
 SCORES = DiffusionRecipe.scores
+_finding_control = threading.Lock()  # two windows may press the button at once
 
 
 def score_cards(
@@ -26,6 +32,7 @@ def score_cards(
     now = before | after
     return [
         {
+            "name": name,
             "label": label,
             "unit": unit,
             "before": before[name],
@@ -42,9 +49,13 @@ def score_cards(
 
 
 def _downloads(page: Page, run: Run, now: RunState) -> dict[str, str]:
-    version = (run.folder, now.step, now.seconds, now.status)
+    version = (run.folder, created := run.record().created, now.step, now.seconds, now.status)
+
+    def make(write: Callable[[Run, Path], None], path: Path) -> None:
+        write(named_run(page, run.name, created), path)
+
     return {
-        label: page.links.made(version, Path(name).suffix, partial(write, run), f"{run.name}-{name}")
+        label: page.links.made(version, Path(name).suffix, partial(make, write), f"{run.name}-{name}")
         for label, name, write in (("Report", "report.html", write_report), ("CSV", "metrics.csv", write_metrics_csv))
     }
 
@@ -96,6 +107,8 @@ def view(page: Page) -> dict[str, Any]:
         "usable": bool(run.checkpoints()),
         "previews": previews,
         "cards": score_cards(scores.get(0, {}), after, recipe.telling_scores(scores.get(0, {})), recipe.baselines),
+        "scored": scored_by(scores, scored),
+        "scored_at": {name: scored_by(scores, scored, name) for name in after},
         "plots": (previews["plots"] if previews else []) + recipe.plots(run),
         "control": control if control and run.record().settings.get(control[1]) != control[2] else None,
         "plot": {"run": run.name, "steps": now.steps, "marks": [*recipe.milestones(run).items()]}
@@ -111,16 +124,38 @@ def view(page: Page) -> dict[str, Any]:
 
 
 @action
-def stop(page: Page, run: str) -> None:
-    page.studio.stop(run)
+def stop(page: Page, run: str, created: float | None = None) -> None:
+    page.studio.stop(named_run(page, run, created))
 
 
 @action
-def relocate(page: Page, run: str, setting: str, path: str) -> None:
-    page.say(results.relocation_text(page.studio.relocate(run, path, setting)))
+def relocate(page: Page, run: str, setting: str, path: str, created: float | None = None) -> None:
+    page.say(results.relocation_text(page.studio.relocate(named_run(page, run, created), path, setting)))
 
 
 @action
-def resume(page: Page, run: str, steps: str = "") -> None:
-    page.studio.resume(run, {"steps": steps} if steps else {})
+def resume(page: Page, run: str, steps: str = "", created: float | None = None) -> None:
+    page.studio.resume(named_run(page, run, created), {"steps": steps} if steps else {})
     page.show_run(run, "monitor")
+
+
+@action
+def back_to_finish(page: Page, run: str, created: float | None = None) -> None:
+    page.studio.back_to_finish(found := named_run(page, run, created))
+    page.show_run(run, "monitor")
+    page.say(f"{run} is back as it was when it finished, at step {found.state().step:,}.")
+
+
+@action
+def compare_with_control(page: Page, run: str, created: float | None = None) -> None:
+    """Opens Compare on the run and its control, which is queued only if there is none yet."""
+    found, state = named_run(page, run, created), page.state
+    if not (declared := results.recipe_of(found).control):
+        raise InputError("This kind of run has no control to compare with.")
+    with _finding_control:
+        if not (control := find_control(found, *declared[1:], page.studio.store.all())):
+            control = page.studio.clone(found, {declared[1]: declared[2]})
+            page.say(f"{control.name} is queued. Its figures appear here as it trains.")
+        elif not (now := control.state()).active and now.status != "finished":
+            page.say(f"{control.name} has not finished. To resume it, go to All runs.", "kept")
+    state.tab, state.ticked, state.comparing, state.storage = "runs", [run, control.name], True, False

@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from studio.service import results
 from studio.service.self_test import report, supervising
+from studio.ui.access import SIGN_OUT
 from studio.ui.page import Page, action, viewer_action
+from studio.ui.views.named import named_run
 
 
 def view(page: Page) -> dict[str, Any]:
     run = page.studio.store.training()
     shown: dict[str, Any] = {"device": page.studio.device(), "run": run, "now": run and run.state(), "sharing": None}
+    shown |= {"created": run and results.brief(run)["created"], "sign_out": page.site.logins and SIGN_OUT}
     if page.owner and (logins := page.site.logins):
         shown["sharing"] = {"tunnel": page.site.tunnel, "password": logins.passwords["viewer"]}
     if page.owner and page.state.tested:
@@ -17,8 +21,8 @@ def view(page: Page) -> dict[str, Any]:
 
 
 @viewer_action
-def watch(page: Page, run: str) -> None:
-    page.show_run(run, "monitor")
+def watch(page: Page, run: str, created: float | None = None) -> None:
+    page.show_run(named_run(page, run, created).name, "monitor")
 
 
 @action
