@@ -92,6 +92,10 @@ def make_parser() -> argparse.ArgumentParser:
     send = command("send", "copy a run's LoRA into your ComfyUI or Forge folder", "run")
     send.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")
     command("models", "list the base models in a folder").add_argument("folder", type=Path, metavar="FOLDER")
+    storage = command("storage", "show what the workspace takes of the disk, and trim what can be made again")
+    groups, about = ("cache", "exports", "bases", "all"), "what to trim (default: the cache)"
+    storage.add_argument("--trim", nargs="?", const="cache", choices=groups, help=about)
+    storage.add_argument("--limit", metavar="GB", help="keep the cache to this size from now on")
     doctor = command("doctor", "check the installation and the device")
     about = "also train and export tiny models of every kind, and write a report; name cases to try only those"
     doctor.add_argument("--full", nargs="*", metavar="CASE", help=about)

@@ -28,6 +28,7 @@ from studio.runs.outputs import how_all_made
 from studio.service import Studio
 from studio.service.results import choose_step, copy_export, relocation_text
 from studio.service.self_test import supervising
+from studio.service.storage_report import storage_command
 from studio.service.trying import Outputs
 
 T = TypeVar("T")
@@ -237,6 +238,9 @@ class Commands:
         lines = [f"{model['path']}: {model['family'] or model['error']}" for model in found]
         return Outcome({"models": found}, lines or ["There are no models there."])
 
+    def storage(self) -> Outcome:
+        return Outcome(*storage_command(self.studio.storage, self.arguments.trim, self.arguments.limit))
+
     def doctor(self) -> Outcome:
         if (cases := getattr(self.arguments, "full", None)) is not None:
             report = self._watch(supervising.start(self.studio, cases))
@@ -252,6 +256,7 @@ class Commands:
             gc.freeze()
             gc.enable()
         given = self.arguments
+        threading.Thread(target=self.studio.storage.cache.keep_to_limit, daemon=True).start()
         serve(self.studio, given.port, not given.no_browser, given.share, given.host, given.models)
         return Outcome({"status": "closed"}, [])
 

@@ -1,5 +1,6 @@
 """Writing that a crash cannot leave half done, and names that are safe on every file system."""
 
+import atexit
 import csv
 import functools
 import hashlib
@@ -12,7 +13,7 @@ import time
 import unicodedata
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -118,6 +119,12 @@ def using(cache: Path, part: str) -> Iterator[None]:
         mark.release()
         with suppress(OSError):
             os.unlink(mark.lock_file)
+
+
+@functools.cache
+def use_until_exit(cache: Path, part: str) -> None:
+    (held := ExitStack()).enter_context(using(cache, part))
+    atexit.register(held.close)
 
 
 @contextmanager

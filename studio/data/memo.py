@@ -4,6 +4,8 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
+from studio.files import just_used
+
 _SCHEMA = "CREATE TABLE IF NOT EXISTS memo (key TEXT PRIMARY KEY, value BLOB)"
 
 
@@ -11,7 +13,7 @@ class Memo:
     """A key-value store in which a missing, locked or damaged file only costs time."""
 
     def __init__(self, path: Path | None, read_only: bool = False) -> None:
-        self._path = None if read_only else path
+        self._path = just_used(path) if path and not read_only else None
         # New entries wait in a private, temporary database, so that a long inspection locks nobody out.
         self._new = sqlite3.connect("")
         self._new.execute(_SCHEMA)

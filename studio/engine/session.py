@@ -20,7 +20,7 @@ from studio.engine.loop import Loop
 from studio.engine.optimiser import assign, learnt
 from studio.engine.reporter import Reporter
 from studio.errors import Cancelled, InputError, StudioError, explain, is_out_of_memory
-from studio.files import staged, sweep_partial
+from studio.files import staged, sweep_partial, using
 from studio.home import Workspace, launched_processes
 from studio.progress import Progress
 from studio.runs import pins
@@ -166,7 +166,7 @@ def train(
     reporter = Reporter(run, lambda: should_stop() or run.stop_requested())
     status, message, details = "finished", "", ""
     try:
-        with RunStore(workspace).training_turn(run, reporter.progress):
+        with RunStore(workspace).training_turn(run, reporter.progress), using(workspace.cache, "models"):
             recipe = recipes(run.record().recipe)
             provenance.check(recipe, run, workspace, reporter.progress)
             if launched_processes() > 1:  # by the user's own `accelerate launch`, with this process as the leader
@@ -209,8 +209,10 @@ def export(
         context = replace(
             context, settings=whole, device=context.device if whole.whole_base_fits else choose_device("cpu")
         )
-    (task := recipe.build(context)).prepare_export()
-    return _export(task, context, format, chosen.precision_for(precision), read_checkpoint(run, step, trainer=False))
+    with using(workspace.cache, "models"):
+        (task := recipe.build(context)).prepare_export()
+        checkpoint = read_checkpoint(run, step, trainer=False)
+        return _export(task, context, format, chosen.precision_for(precision), checkpoint)
 
 
 @dataclass
@@ -257,7 +259,7 @@ def applying(
     def apply(inputs: Sequence[str], options: Settings, step: int, folder: Path) -> list[Path]:
         progress.check()
         loaded.load(step)
-        with torch.no_grad(), context.device.autocast():
+        with using(workspace.cache, "models"), torch.no_grad(), context.device.autocast():
             return list(task.apply(inputs, options, folder))
 
     try:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from studio.errors import InputError
-from studio.files import digest_of, read_json, write_json
+from studio.files import digest_of, just_used, read_json, write_json
 from studio.models import model_files
 from studio.models.header import fingerprint, read_header
 from studio.models.pretrained import CONFIG
@@ -46,7 +46,7 @@ def _remembered(files: list[Path], cache: Path) -> str:
     stamps = [(file, (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino) for file in files]
     memo = cache / "fingerprints" / f"{digest_of(stamps)[:32]}.json"
     with suppress(OSError, ValueError):
-        return str(read_json(memo))
+        return str(read_json(just_used(memo)))
     if len(files) > 1 or "-of-" in files[0].name:
         model_files.weight_files(files[0].parent)  # raises unless every shard is there
     read_header(files[0])

@@ -20,7 +20,7 @@ from studio.data.report import Edit, Finding, Report
 from studio.data.source import Source, scan_folder, with_chosen_encodings
 from studio.engine.contract import Recipe
 from studio.errors import InputError
-from studio.files import digest_of, staged
+from studio.files import digest_of, just_used, staged, using
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
@@ -53,10 +53,11 @@ class Datasets:
                 recipe.write_sample(Path(scratch), progress)
                 yield Path(scratch)
             return
-        if not folder.is_dir():
-            with staged(folder, folder=True, durable=False) as stage:
-                recipe.write_sample(stage, progress)
-        yield folder
+        with using(self.workspace.cache, "samples"):
+            if not folder.is_dir():
+                with staged(folder, folder=True, durable=False) as stage:
+                    recipe.write_sample(stage, progress)
+            yield folder if read_only else just_used(folder)
 
     def _kept(self, data: Data) -> Dataset | None:
         if isinstance(data, str) and (self.boundary.folders is not None or not Path(data).expanduser().exists()):

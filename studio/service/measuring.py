@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from studio import card
 from studio.engine.contract import Context
 from studio.errors import InputError
+from studio.files import using
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.runs.folder import Run
@@ -25,7 +26,7 @@ def measure_plan(plan: Plan, workspace: Workspace, progress: Progress) -> Measur
     if plan.errors or not (plan.recipe and plan.report):
         raise InputError(*plan.errors)
     workspace.cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="measuring-", dir=workspace.cache) as folder:
+    with using(workspace.cache, "models"), tempfile.TemporaryDirectory(None, "measuring-", workspace.cache) as folder:
         run = Run(Path(folder))
         settings = plan.recipe.freeze(plan.report, plan.settings, run, workspace, progress)
         if card.is_card(choose_device(settings.device).kind):

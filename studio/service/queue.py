@@ -15,8 +15,8 @@ from studio.runs.store import RunStore
 
 
 class Queue:
-    def __init__(self, store: RunStore, worker: Callable[[], Worker]) -> None:
-        self._store, self._worker = store, worker
+    def __init__(self, store: RunStore, worker: Callable[[], Worker], after: Callable[[], None] = lambda: None) -> None:
+        self._store, self._worker, self._after = store, worker, after
         # Only these are this process's to train: a command must not take over the studio's whole queue.
         self._own: list[Run] = []
         self._changing = threading.Lock()
@@ -52,6 +52,7 @@ class Queue:
                     session.train(get_recipe, run, self._store.workspace, progress.should_stop, worker.serve_guests)
             except OSError as error:  # handled under the claim, so that nobody sees the run as interrupted
                 self._give_up(run, error)
+        self._after()
 
     def _give_up(self, run: Run, error: OSError) -> None:
         if is_disk_full(error):

@@ -30,6 +30,7 @@ from studio.service.own_files import OwnFiles
 from studio.service.planning import Plan, permitted_preset, planned
 from studio.service.queue import Queue
 from studio.service.run_jobs import delete_with_jobs
+from studio.service.storage import Storage
 from studio.service.tries import Tries
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ class Studio:
         self.boundary = Boundary()
         self.datasets = Datasets(self.workspace, self.boundary)
         self.own_files = OwnFiles(self.workspace, self.boundary)
-        self.queue = Queue(self.store, lambda: self.worker)
+        self.storage = Storage(self.store)
+        self.queue = Queue(self.store, lambda: self.worker, self.storage.cache.keep_to_limit)
         self.tries = Tries(self.workspace, self.boundary, lambda: self.worker)
         self._worker: Worker | None = None
         self._starting = threading.Lock()

@@ -13,7 +13,7 @@ from studio.data.pictures.decode import is_picture
 from studio.data.source import Source
 from studio.data.tables import Table, column_name
 from studio.errors import InputError
-from studio.files import readable_size, scratch_folder, staged
+from studio.files import just_used, readable_size, scratch_folder, staged, use_until_exit
 
 _ROWS_AT_ONCE = 2
 
@@ -40,6 +40,7 @@ def _suffix(content: bytes) -> str:
 class _Unpacker:
     def __init__(self, name: str, source: Source) -> None:
         kept = source.cache.parent if source.cache and not source.read_only else scratch_folder()
+        use_until_exit(kept, "unpacked")  # the reports that this process remembers name these files
         self.name, self.folder = name, kept / "unpacked"
         self.files: dict[str, Path] = {}
         packed = source.files[name].stat().st_size
@@ -62,7 +63,7 @@ class _Unpacker:
             return value
         suffix = _suffix(content)
         path = self.folder / (hashlib.sha256(content).hexdigest()[:32] + suffix)
-        if not path.exists():
+        if not just_used(path).exists():
             try:
                 with staged(path, durable=False) as stage:
                     stage.write_bytes(content)

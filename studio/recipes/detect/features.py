@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load, save
 
 from studio.data.pictures.model import Picture
-from studio.files import digest_of, staged
+from studio.files import digest_of, just_used, staged
 from studio.models.header import is_whole
 from studio.progress import Progress
 from studio.recipes.detect.views import View
@@ -34,7 +34,7 @@ class Features:
         progress: Progress,
     ) -> int:
         """Returns how many were not in the cache."""
-        missing, last, photo = [pair for pair in wanted if not is_whole(self._path(*pair))], None, None
+        missing, last, photo = [pair for pair in wanted if not is_whole(just_used(self._path(*pair)))], None, None
         for picture, view in progress.each("Caching features", missing):
             if picture != last or photo is None:
                 last, photo = picture, picture.load(2 * max(view.scaled))

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from safetensors.torch import load, save
 
 from studio.data.pictures.model import Picture
-from studio.files import digest_of, staged
+from studio.files import digest_of, just_used, staged
 from studio.models.diffusion.family import Family, Tensors
 from studio.models.header import is_whole
 from studio.progress import Progress
@@ -64,7 +64,7 @@ class Encoded(Mapping[str | None, Tensors]):
         for prompt in wanted:
             variant = (self._family.dtype, self._family.parts.index.get("force_zeros_for_empty_prompt"))
             self._prompts[prompt] = self._texts / f"{digest_of(prompt, variant)[:32]}.safetensors"
-        missing = [prompt for prompt in wanted if not is_whole(self._prompts[prompt])]
+        missing = [prompt for prompt in wanted if not is_whole(just_used(self._prompts[prompt]))]
         if missing:
             for tensors, prompt in zip(
                 self._family.encode_texts(missing), self._progress.each("Encoding captions", missing), strict=True
@@ -75,9 +75,8 @@ class Encoded(Mapping[str | None, Tensors]):
     @torch.no_grad()
     def encode_pictures(self, views: Iterable[View]) -> int:
         """Returns how many were not in the cache."""
-        missing = [
-            (path, view) for path, view in {self._picture_path(v): v for v in views}.items() if not is_whole(path)
-        ]
+        wanted = {self._picture_path(view): view for view in views}
+        missing = [(path, view) for path, view in wanted.items() if not is_whole(just_used(path))]
         if missing:
             with self._family.vae() as vae:
                 for path, view in self._progress.each("Encoding pictures", missing):
