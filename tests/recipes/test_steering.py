@@ -10,15 +10,17 @@ from PIL import Image, PngImagePlugin
 from studio.errors import InputError
 from studio.models.diffusion.family import Family
 from studio.models.diffusion.parts import Parts
+from studio.models.diffusion.steering import Steering
 from studio.recipes.diffusion.redraw import Redraw
 from studio.recipes.diffusion.settings import TryOptions
 from studio.runs.outputs import Made, Origin, how_made, read_origin, read_settings, save_output
 from studio.service import Studio
 from tests.support import tiny
 from tests.support.pictures import distance, pair, pair_files, write
-from tests.support.running import trained
+from tests.support.running import open_task, trained
 
 KINDS = ["sdxl concat", "sd15 controlnet", "klein reference", "sdxl images", "sdxl direct", "klein direct"]
+# These few pairs give the one-step SDXL colourings, and klein, with its many channels, none.
 MULTI_STEP, DIRECT = KINDS[:4], KINDS[4:]
 
 
@@ -52,7 +54,6 @@ def runs(bases, tmp_path_factory):
         settings |= {
             "controlnet": {"controlnet": str(bases.controlnet(family))} if how == "controlnet" else {},
             "direct": {"objective": "direct", "perceptual_model": ""},
-            "unvaried": {"objective": "direct", "perceptual_model": "", "held_out": 6},  # too few for colourings
             "images": {"preview_prompts": ""},
         }.get(how, {})
         if kind not in made:
@@ -69,7 +70,7 @@ def tried(kind, runs, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [*KINDS, "sd15 unvaried"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_each_variation_carries_the_settings_that_draw_it_again_and_leaves_nothing_behind(tried):
     plain = tried.one()
     steered = {"negative": "fog", "guidance": 2, "strength": 0.5} | ({} if "images" in tried.kind else {"follow": 0.5})
@@ -146,6 +147,19 @@ def test_a_redrawn_part_sees_the_kept_part_noised_as_in_training(tried, monkeypa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", DIRECT)
+def test_a_colouring_is_added_to_the_very_noise_of_its_seed(tried):
+    task = open_task(tried.studio, tried.run)
+    [request], hint = task.requests(), next(iter(task.direct.hints.values()))
+    with torch.no_grad():
+        plain, same, other = (
+            task.try_request(request, TryOptions(), Steering(noise_offset=offset))
+            for offset in (None, 0 * hint, hint + 1)
+        )
+    assert distance(plain, same) == 0 < distance(plain, other)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sdxl direct"])
 def test_a_one_step_model_varies_its_colouring_and_says_what_it_cannot_do(tried):
     plain, (first, second) = tried.one(), tried.all(variations=2)
     assert distance(plain, Image.open(first)) == 0

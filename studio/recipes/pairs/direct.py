@@ -22,7 +22,7 @@ from studio.recipes.pairs.settings import PairsSettings
 
 RECORD = "objective.json"
 _SQUARED_WEIGHT = 3.0
-_JUDGED_FOR_COLOURINGS = 64
+_JUDGED_FOR_COLOURINGS = 64  # more where latents are folded into many channels, which would explain any few pairs
 _CHANCE_FIT = 0.5  # a fit that leaves more of the variance than this has found nothing that holds for new pairs
 
 
@@ -95,14 +95,14 @@ def colour_hints(training: Sequence[Example], encoded: Encoded) -> dict[str, tor
     return hints
 
 
-def colourings(training: Sequence[Example], encoded: Encoded) -> list[torch.Tensor]:
+def colourings(training: Sequence[Example], encoded: Encoded, patch: int) -> list[torch.Tensor]:
     """Hints that the model was trained with, each as unlike the usual colour and those before it as can be.
 
     Its noise hardly changes what a direct model draws, so these are what can make variations differ.
     """
     # A caption's only example has no hint, so those that share one come first.
     counts = Counter(example.caption for example in training)
-    few = sorted(training, key=lambda example: -counts[example.caption])[:_JUDGED_FOR_COLOURINGS]
+    few = sorted(training, key=lambda example: -counts[example.caption])[: _JUDGED_FOR_COLOURINGS * patch**2]
     encoded.encode_pictures(example.views()[role] for example in few for role in ("input", "target"))
     hints = torch.stack([*colour_hints(few, encoded).values()])
     apart, found = hints.norm(dim=1), []

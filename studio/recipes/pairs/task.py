@@ -22,7 +22,7 @@ from studio.data.snapshot import read_snapshot
 from studio.engine.contract import Context, Draw, ExportFormat, Loss
 from studio.engine.schedule import derive_seed
 from studio.errors import InputError
-from studio.files import digest_of, read_json, safe_name, write_json
+from studio.files import digest_of, just_used, read_json, safe_name, write_json
 from studio.models.diffusion.family import InputMethod, Request, Sampling
 from studio.models.diffusion.steering import Steering
 from studio.progress import Progress
@@ -183,7 +183,7 @@ class PairsTask(DiffusionTask[PairsSettings]):
 
     @cached_property
     def _colourings(self) -> list[torch.Tensor]:
-        return colourings([*map(self.example, self.training)], self.encoded)
+        return colourings([*map(self.example, self.training)], self.encoded, self.family.patch)
 
     def _noise_offset(self, colouring: int | None) -> torch.Tensor | None:
         return self._colourings[(colouring - 1) % len(self._colourings)] if colouring and self._colourings else None
@@ -193,8 +193,8 @@ class PairsTask(DiffusionTask[PairsSettings]):
         is_hinted = self.settings.direct and self.settings.colour_hint
         if options.colouring and not (is_hinted and self._colourings):
             raise InputError(
-                "This run has learnt no colourings. They take the direct objective, 'colour_hint' and several pairs that "
-                "share a caption. Leave Colouring empty."
+                "This run has learnt no colourings. They take the direct objective, 'colour_hint' and several pairs "
+                "that share a caption. Leave Colouring empty."
             )
         first = options.colouring
         if first is None and options.original:
@@ -215,9 +215,14 @@ class PairsTask(DiffusionTask[PairsSettings]):
 
         return Painter(draw, self.family.round_trip, self.settings.resolution, partial(draw, within=redraw))
 
+    @cached_property
+    def _trained_weights(self) -> list[torch.nn.Parameter]:
+        """Looking through the model for them at each try would take as long as its pass."""
+        return [weight for weight in self.model().parameters() if weight.requires_grad]
+
     def _finish_scores(self) -> dict[str, float]:
         """Of the weights that are loaded. They cost several pictures, so they are kept."""
-        weights = [float(p.detach().cpu().double().sum()) for p in self.model().parameters() if p.requires_grad]
+        weights = [float(weight.detach().cpu().double().sum()) for weight in self._trained_weights]
         key = digest_of(self.context.run.fingerprints(), self.settings.model_dump(mode="json"), weights)
         if not (path := self.context.workspace.cache / "finishes" / f"{key[:32]}.json").exists():
             items = (self.held_out or self.training)[: 8 if self.sampling.steps == 1 else 4]
@@ -226,7 +231,7 @@ class PairsTask(DiffusionTask[PairsSettings]):
                 items, lambda item: self._painter(plain.model_copy(update={"prompt": item.caption})), self.progress
             )
             write_json(path, found)
-        return dict(read_json(path))
+        return dict(read_json(just_used(path)))
 
     def apply(self, inputs: Sequence[str], options: TryOptions, folder: Path) -> list[Path]:
         asked, finish_scores = PairsTryOptions().model_copy(update=vars(options)), cache(self._finish_scores)
