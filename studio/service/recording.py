@@ -11,9 +11,10 @@ from typing import Any
 from studio.data.named import NamedPath, PortableNames
 from studio.errors import Cancelled, InputError, StudioError, explain
 from studio.files import PARTIAL, link_or_copy, staged
-from studio.runs import history, outputs
+from studio.runs import history
 from studio.runs.folder import Run
 from studio.runs.history import Entry, Result
+from studio.runs.outputs import read_settings
 from studio.service.batch import Batch, Upload
 from studio.service.zip_stream import zip_stream
 from studio.settings import Settings
@@ -72,8 +73,7 @@ class Recording:
             return sorted(done, key=lambda path: (path.stat().st_mtime_ns, path.name)), reason
 
     def _options_of(self, path: Path) -> dict[str, Any]:
-        read = getattr(outputs, "read_settings", lambda path: None)
-        return dict((path.suffix == ".png" and read(path)) or self.options)
+        return read_settings(path) or self.options
 
     def write(self, run: Run, batch: Batch, make: Callable[[Path], list[Path]]) -> Entry:
         """`make` writes the results into the folder that it is handed."""

@@ -100,7 +100,8 @@ def grid_cells(
         picture, caption = held_out_example(run, example)
         input, options = picture or "", options | {"prompt": options.get("prompt") or caption}
     recipe = recipe_of(run)
-    options = options | dict(recipe.grid_options)
+    several = ("variations", "prompts")  # a cell shows one picture
+    options = {key: value for key, value in options.items() if key not in several} | dict(recipe.grid_options)
     return input, {strength: recipe.apply_options.parse(options | {"strength": strength}) for strength in strengths}
 
 

@@ -125,6 +125,7 @@ def test_a_batch_keeps_names_and_folders_and_names_what_it_left_out(studio, run,
     assert "damaged" in entry.left_out["bad.zip"]
 
 
+@pytest.mark.slow
 def test_the_command_keeps_folders_apart_and_goes_on_past_a_damaged_picture(run, tmp_path, capsys):
     given = write(tmp_path / "in", {"a/my tray.png": shade(1), "b/my tray.png": shade(2), "b/cut.png": b""})
     for number, inputs in enumerate(([given], [given / "a", given / "b"], sorted(given.glob("*/*")))):
