@@ -85,14 +85,15 @@ def test_a_run_takes_the_folders_models_and_gives_back_a_lora_without_changing_a
 ):
     assert command("folder", comfyui / "models")[1]["folder"] == str(comfyui)
     run = trained(studio, "pairs-klein", pairs, klein)
-    write(comfyui / "models" / "loras" / f"{run.name}.safetensors", {"mine": torch.ones(1)})
+    name = f"{run.name}-step{run.state().step}"
+    write(comfyui / "models" / "loras" / f"{name}.safetensors", {"mine": torch.ones(1)})
     before = contents(comfyui)
 
     sent = [command("send", run.name)[1]["path"] for _ in range(2)]
 
     assert [name for name in hub.sent if name.endswith(".safetensors")] == []
     export = next(one for one in list_exports(run) if one.format == "lora")
-    new = comfyui / "models" / "loras" / f"{run.name}-2.safetensors"
+    new = comfyui / "models" / "loras" / f"{name}-2.safetensors"
     assert sent == [str(new)] * 2
     assert contents(comfyui) == before | {new: export.path.read_bytes()}
     assert "flux-2-klein-base-4b-fp8.safetensors" in (export.folder / "comfyui_workflow.json").read_text()
