@@ -90,7 +90,8 @@ def _counted(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _labels(flat: np.ndarray, pixels: np.ndarray) -> list[str]:
     """The commonest first. Empty unless a few flat colours make up the pictures."""
-    (colours, shares), found = _counted(flat), []
+    colours, shares = _counted(flat)
+    found: list[tuple[float, np.ndarray]] = []
     while shares.any() and len(found) < 4 * _MOST_LABELS:
         label = colours[shares.argmax()]
         same = np.abs(colours - label).max(axis=1) <= _SAME_COLOUR
