@@ -25,12 +25,12 @@ def signed_in(visit, site, role):
     return window
 
 
-def test_nothing_is_wider_than_a_phone(visit, studio, toy, pairs, quick):
+def test_nothing_is_wider_than_a_phone(visit, studio, toy, pairs, quick, bases):
     def fits(window, awaited):
         expect(window.see(awaited).first).to_be_visible()
         assert window.page.evaluate(OVERHANGING) == [], awaited
 
-    with running(studio, free_range(), share=True) as site:
+    with running(studio, free_range(), share=True, models=[pairs, bases.root]) as site:
         owner, viewer = (signed_in(visit, site, role) for role in ("owner", "viewer"))
         for window in (owner, viewer):
             window.page.set_viewport_size({"width": 390, "height": 800})

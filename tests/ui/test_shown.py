@@ -85,7 +85,7 @@ def test_compare_shows_the_examples_of_those_that_have_any_and_names_settings_in
     release.set()
 
     assert f"No previews yet from {waiting.name}. Example 7: A question {done.name}, step 30 An answer" in page
-    assert f"{get_recipe('pairs').settings.info('caption_dropout').title} — " in page
+    assert f"{get_recipe('pairs').settings.info('conditioning_dropout').title} — " in page
     assert "Recipe Toy Input/target pairs" in page
     assert not re.findall(r"\b[A-Z]\w*_\w+", page)
 
