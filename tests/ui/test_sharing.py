@@ -160,7 +160,7 @@ def test_the_documented_client_example_works(shared, studio, tmp_path, monkeypat
     data = write_zip(tmp_path / "pairs.zip", pair_files(4, 64))
     monkeypatch.setattr(sys, "argv", ["", shared.address, str(data), shared.logins.passwords["owner"]])
 
-    runpy.run_path(tmp_path / "example.py")
+    runpy.run_path(str(tmp_path / "example.py"))
 
     assert "lora_unet_input_blocks_0_0.alpha" in load_file(capsys.readouterr().out.splitlines()[-1])
     assert [(run["run"], run["status"]) for run in studio.runs()] == [("My-pairs", "stopped")]
