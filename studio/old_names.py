@@ -39,6 +39,7 @@ MODULES = {
     "recipes.listed": "recipes.common",
     "service.member": "service.distributed_process",
     "ui.views.listed": "ui.views.examples",
+    "ui.views.trial": "ui.views.released_use",
 }
 
 # For each of today's modules, its old names. `module:name` is in another module, and `Class.name` is a member.
@@ -90,6 +91,11 @@ NAMES = {
         "ImagesSettings": "recipes.images.settings:ImagesSettings",
     },
     "recipes.pairs": {"Pairs": "recipes.pairs.recipe:Pairs", "PairsSettings": "recipes.pairs.settings:PairsSettings"},
+    "ui.views.released_use": {"chosen": "ui.views.use:chosen"},
+    "ui.views.train": {"field_text": "ui.forms.fields:as_text"},
+    "ui.views.use": {
+        name: f"ui.views.released_use:{name}" for name in ("TRIED", "again", "change", "export", "receive")
+    },
 }
 
 # For each of today's modules, the functions that had other keywords.

@@ -104,6 +104,8 @@ class SettingInfo:
     resumable: bool = False
     at_most: float | None = None
     below: float | None = None
+    at_least: float | None = None
+    whole: bool = False
 
 
 class Settings(BaseModel):
@@ -147,6 +149,8 @@ class Settings(BaseModel):
             any(one.get("resumable") for one in declared),
             next((rule.le for rule in field.metadata if hasattr(rule, "le")), None),
             next((rule.lt for rule in field.metadata if hasattr(rule, "lt")), None),
+            next((rule.ge for rule in field.metadata if hasattr(rule, "ge")), None),
+            annotation is int,
         )
 
     @classmethod
@@ -191,13 +195,14 @@ class Settings(BaseModel):
     @classmethod
     def parse_leniently(cls, values: Mapping[str, Any]) -> tuple[Self, list[str]]:
         """Refused values fall back to their defaults, so that the checks that follow can still run."""
-        settings, problems = cls._parse_each(values)
+        settings, refused = cls.parse_each(values)
+        problems = [*refused.values()]
         while excess := next((product for product in settings.products() if product.size > product.limit), None):
             problems.append(excess.problem)
             if values.keys().isdisjoint(excess.keys):
                 break
             values = {key: value for key, value in values.items() if key not in excess.keys}
-            settings = cls._parse_each(values)[0]
+            settings = cls.parse_each(values)[0]
         return settings, problems
 
     @classmethod
@@ -209,10 +214,10 @@ class Settings(BaseModel):
             value = values.get(info.key)
             if info.key not in (overrides or {}) and isinstance(value, int | float) and value > (info.at_most or value):
                 past[info.key] = value
-        settings, problems = cls._parse_each({key: value for key, value in values.items() if key not in past})
+        settings, refused = cls.parse_each({key: value for key, value in values.items() if key not in past})
         settings = settings.model_copy(update=past)
         changed = [product for product in settings.products() if set(product.keys) & set(overrides or {})]
-        if problems := problems + [product.problem for product in changed if product.size > product.limit]:
+        if problems := [*refused.values(), *(product.problem for product in changed if product.size > product.limit)]:
             raise InputError(*problems)
         return settings
 
@@ -228,9 +233,10 @@ class Settings(BaseModel):
             return any(detail["type"] == "less_than_equal" for detail in error.errors())
 
     @classmethod
-    def _parse_each(cls, values: Mapping[str, Any]) -> tuple[Self, list[str]]:
+    def parse_each(cls, values: Mapping[str, Any]) -> tuple[Self, dict[str, str]]:
+        """Refused values fall back to their defaults. The reasons are given by key."""
         try:
-            return cls.model_validate(values), []
+            return cls.model_validate(values), {}
         except ValidationError as error:
             problems: dict[str, str] = {}
             for detail in error.errors():
@@ -241,7 +247,7 @@ class Settings(BaseModel):
                     reason = detail["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0]
                     got = _BRIEFLY.repr(detail["input"])
                     problems[key] = f"The setting '{key}' ({cls.info(key).title}) {reason}; got {got}."
-        return cls.model_validate({k: v for k, v in values.items() if str(k) not in problems}), list(problems.values())
+        return cls.model_validate({k: v for k, v in values.items() if str(k) not in problems}), problems
 
     @classmethod
     def merge(cls, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def follow_the_page(page: Page) -> None:
     photograph(page, "monitor")
 
     press(page, "Next: Use →")
-    press(page, "Try a held-out input")
+    press(page, "A held-out input")
     expect(page.get_by_role("link", name="Save the result")).to_be_visible()
     expect(page.get_by_role("link", name="Download LoRA")).to_be_visible()
     photograph(page, "use")

@@ -1,7 +1,7 @@
 """What the recipes have in common."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from studio.data.listing import Listing
 from studio.data.snapshot import write_examples
 from studio.engine import memory
 from studio.engine.contract import Context, Recipe, Review
+from studio.engine.schedule import Order
 from studio.files import readable_size, staged, unused_path
 from studio.home import Workspace
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
@@ -79,10 +80,16 @@ def write_card(
     (folder / "example.py").write_text(code, "utf-8", errors="replace")
 
 
+def epochs_of(recipe: Recipe[Any, Any], run: Run) -> Callable[[int], float]:
+    """The epochs done after so many steps, also where a resume changed the batch size."""
+    record = run.record()
+    settings = recipe.settings.parse_stored(record.settings)
+    return Order([0] * record.examples, settings, earlier=record.earlier_windows).epochs_after
+
+
 def epoch_plot(recipe: Recipe[Any, Any], run: Run, figure: str, title: str) -> Plot:
     """A loss's mean over each epoch, beside the held-out one."""
-    record = run.record()
-    epoch = recipe.settings.parse_stored(record.settings).steps_per_epoch(record.examples)
-    held_out = {step / epoch: row.get(f"val_{figure}") for step, row in run.metrics.evaluations().items() if step}
+    epoch = epochs_of(recipe, run)
+    held_out = {epoch(step): row.get(f"val_{figure}") for step, row in run.metrics.evaluations().items() if step}
     lines = [series("Training", epoch_means(run.metrics.rows("train"), figure, epoch)), series("Held out", held_out)]
     return Plot(title=title, axes=["Epoch", ""], series=lines)

@@ -1,7 +1,7 @@
 """The plots' data, thinned so that a long run costs no more to draw than a short one."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NotRequired, TypedDict
 
@@ -92,10 +92,13 @@ def loss_parts(training: Sequence[Row], names: Mapping[str, str]) -> list[dict[s
     return lines
 
 
-def epoch_means(training: Sequence[Row], figure: str, steps_per_epoch: int) -> dict[int, float]:
-    """Over each epoch's steps so far, leaving out those that were skipped."""
+def epoch_means(
+    training: Sequence[Row], figure: str, steps_per_epoch: int | Callable[[int], float]
+) -> dict[int, float]:
+    """Over each epoch's steps so far, without those that were skipped. A function gives a step's epoch."""
+    epoch = steps_per_epoch if callable(steps_per_epoch) else lambda step: step / steps_per_epoch
     epochs: dict[int, list[float]] = {}
     for row in training:
         if row.get(figure) is not None:
-            epochs.setdefault(-(-row["step"] // steps_per_epoch), []).append(row[figure])
+            epochs.setdefault(math.ceil(epoch(row["step"])), []).append(row[figure])
     return {epoch: fmean(values) for epoch, values in epochs.items()}

@@ -332,6 +332,7 @@ class Studio:
 
         Where a recipe reads texts, a `Path` is a file of one and a `str` is the text itself.
         The results go into the folder `out`, or into one ZIP if that is what `out` names.
+        The list's `left_out` gives the reason for each picture that could not be used.
         """
         return self.tries.apply(self.run(run), inputs, out, options, step)
 

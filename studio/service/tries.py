@@ -46,7 +46,8 @@ class Tries:
 
     def _submit(self, run: Run, steps: Sequence[int], work: Callable[[Run, Progress], T]) -> Job[T]:
         stays_loaded = results.recipe_of(run).trial.stays_loaded
-        return submit_for(self._worker(), run, steps, "A try", work, guest=True, shares_shelf=stays_loaded)
+        title = f"A try of step {steps[0]:,}" if len(steps) == 1 else "A grid of checkpoints"
+        return submit_for(self._worker(), run, steps, title, work, guest=True, shares_shelf=stays_loaded)
 
     def _write_into(
         self,

@@ -2,15 +2,16 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from studio.errors import InputError, StudioError, explain
 from studio.files import digest_of
 from studio.pages import environment
 from studio.ui.access import Role
-from studio.ui.page import ACTIONS, VIEWER_ACTIONS, Page, Site, ViewState
-from studio.ui.views import data, monitor, runs, strip, train, use
+from studio.ui.page import ACTIONS, VIEWER_ACTIONS, Page, Site, ViewState, Window
+from studio.ui.views import data, monitor, released_use, runs, strip, train, use  # noqa: F401 (it adds actions)
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,11 @@ TABS: dict[str, View] = {
 }
 
 VIEWER_TABS = ("monitor", "runs")
+# Where Gradio's components stand between a tab's rendered parts, each part has a template of its own.
+PARTS = {
+    "train": ("train", "train_methods", "train_own_files", "train_models", "train_plan", "train_notes"),
+    "use": ("use", "use_download", "use_notes", "use_drop", "use_result", "use_jobs", "use_kept"),
+}
 
 
 def _told(page: Page, error: Exception) -> str:
@@ -31,15 +37,28 @@ def _told(page: Page, error: Exception) -> str:
     return explain(error) if page.owner or isinstance(error, InputError) else "That cannot be shown just now."
 
 
-def _render(name: str, view: View, page: Page) -> str:
-    template = environment("studio.ui").get_template
+def _render(name: str, view: View, page: Page) -> dict[str, str]:
+    template, parts = environment("studio.ui").get_template, PARTS.get(name, (name,))
     try:
-        html = template(f"{name}.html").render(view(page), state=page.state, job=page.job, owner=page.owner)
+        shown = view(page) | {"state": page.state, "job": page.job, "owner": page.owner}
+        rendered = {part: template(f"{part}.html").render(shown) for part in parts}
     except Exception as error:
         if not isinstance(error, StudioError):
             log.exception("The %s view failed", name)
-        html = template("problem.html").render(problem=_told(page, error), state=page.state)
-    return html.encode(errors="replace").decode()  # a file name need not be valid Unicode
+        problem = template("problem.html").render(problem=_told(page, error), state=page.state)
+        rendered = dict.fromkeys(parts, "") | {name: problem}
+    # A file name need not be valid Unicode.
+    return {part: html.encode(errors="replace").decode() for part, html in rendered.items()}
+
+
+@contextmanager
+def _reported(page: Page, what: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, StudioError):
+            log.exception("The action %s failed", what)
+        page.say(_told(page, error), "error")
 
 
 def _act(page: Page, name: str, arguments: dict[str, Any]) -> None:
@@ -52,22 +71,23 @@ def _act(page: Page, name: str, arguments: dict[str, Any]) -> None:
     ACTIONS[name](page, **arguments)
 
 
-def answer(site: Site, message: dict[str, Any], role: Role) -> dict[str, Any]:
+def answer(site: Site, message: dict[str, Any], role: Role, session: str = "") -> dict[str, Any]:
     page = Page(site, ViewState.read(message.get("state")), role)
     if not page.owner:
         page.state.jobs = {}  # collecting one would hand over the owner's result
-    try:
+    window = site.window(session) if page.owner else Window()
+    acted = bool(message.get("action") or window.pending)
+    while window.pending:
+        with _reported(page, told := window.pending.popleft()):
+            told(page)
+    with _reported(page, message.get("action")):
         if message.get("action"):
             _act(page, message["action"], message.get("arguments") or {})
         page.collect_jobs()
-    except Exception as error:
-        if not isinstance(error, StudioError):
-            log.exception("The action %s failed", message.get("action"))
-        page.say(_told(page, error), "error")
     if page.state.tab not in (TABS if page.owner else VIEWER_TABS):
         page.state.tab = "data" if page.owner and not site.studio.store.training() else "monitor"
-    views = {page.state.tab: TABS[page.state.tab], "strip": strip.view}
-    rendered = {name: _render(name, view, page) for name, view in views.items()}
+    rendered = _render(page.state.tab, TABS[page.state.tab], page) | _render("strip", strip.view, page)
+    window.state = page.state
     digests, known = {name: digest_of(html)[:16] for name, html in rendered.items()}, message.get("known") or {}
     return {
         "views": {
@@ -79,4 +99,5 @@ def answer(site: Site, message: dict[str, Any], role: Role) -> dict[str, Any]:
         "messages": page.messages,
         "download": page.download,
         "busy": page.busy,
+        "acted": acted,
     }

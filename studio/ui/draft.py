@@ -8,6 +8,7 @@ from studio.data.library import Dataset
 from studio.data.report import Report
 from studio.engine.contract import Recipe
 from studio.engine.worker import Job
+from studio.files import digest_of
 from studio.presets import Preset
 from studio.recipes.registry import get_recipe
 from studio.service.choosing import in_order
@@ -72,3 +73,10 @@ def inspected(page: Page, draft: Draft, dataset: Dataset) -> tuple[Report | None
     site.inspections.pop(dataset.name, None)
     site.last_reports = {shown: report}
     return report, None
+
+
+def form_key(page: Page, draft: Draft) -> str:
+    """Changes whenever the form must be filled anew. That includes a restart, as Gradio then forgets its listeners."""
+    device = page.studio.device()
+    shown = draft.dataset and draft.dataset.name, draft.recipe.name, draft.preset.name, draft.preset.values
+    return digest_of(page.site.scratch, shown, page.state.revision, bool(device and device.count > 1))[:16]

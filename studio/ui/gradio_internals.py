@@ -2,14 +2,15 @@
 
 pyproject.toml therefore holds Gradio to one minor version. Before raising that, check this file against the new
 source, with such uses in the browser: `data-tab-id` and the path `app_id` in static/studio.js, and the upload path in
-static/uploads.js. The tests in tests/ui and tests/browser exercise all of them.
+static/uploads.js. ui/forms/editor.py and static/forms.css depend on how the components behave and are built.
+The tests in tests/ui and tests/browser exercise all of them.
 """
 
 import secrets
 from pathlib import Path
 
-from gradio import networking, tunneling
-from starlette.requests import HTTPConnection
+from gradio import Blocks, networking, tunneling
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 # Gradio's own HTTP routes, as patterns of "METHOD path", by what they are needed for.
@@ -54,3 +55,15 @@ def close_tunnel(port: int) -> None:
     for tunnel in tunneling.CURRENT_TUNNELS:
         if tunnel.local_port == port:
             tunnel.kill()
+
+
+async def session_of(request: Request) -> str:
+    """Of a call to a component's server function. An event listener finds the same in `request.session_hash`."""
+    return str((await request.json()).get("session_hash", ""))
+
+
+def show_no_progress_on_renders(blocks: Blocks) -> None:
+    """`gr.render` lacks the argument `show_progress_on`. An editor inside one would otherwise keep uploading itself."""
+    for listener in blocks.fns.values():
+        if listener.renderable:
+            listener.show_progress_on = []

@@ -4,8 +4,9 @@ import math
 import os
 import threading
 import uuid
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from studio.data.report import Report
 from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.runs.folder import Run
+from studio.runs.store import RunStore
 from studio.service import Plan, Studio
 from studio.service.choosing import Choice
 from studio.ui.access import Logins, Role
@@ -29,7 +31,7 @@ Action = Callable[..., None]
 
 ACTIONS: dict[str, Action] = {}
 VIEWER_ACTIONS: set[Action] = set()
-_JOBS_KEPT, _RUNS_KEPT = 64, 8
+_JOBS_KEPT, _RUNS_KEPT, _WINDOWS_KEPT = 64, 8, 64
 
 
 def action(function: Action) -> Action:
@@ -48,6 +50,15 @@ def paged(things: Sequence[T], number: int, size: int) -> dict[str, Any]:
     count = max(1, math.ceil(len(things) / size))
     number = min(max(number, 0), count - 1)
     return {"shown": things[number * size : (number + 1) * size], "number": number, "count": count}
+
+
+def _kept(recent: OrderedDict[Any, T], key: object, new: T, most: int) -> T:
+    """What is kept under the key, else `new`. The least recently used makes way."""
+    found = recent.setdefault(key, new)
+    recent.move_to_end(key)
+    if len(recent) > most:
+        recent.popitem(last=False)
+    return found
 
 
 class ViewState(BaseModel):
@@ -70,6 +81,8 @@ class ViewState(BaseModel):
     recommended: dict[str, str] = {}
     """The preset that the Train tab last recommended, under its dataset's name. It holds until another is chosen."""
     values: dict[str, str] = {}
+    revision: int = 0
+    """Rises when something other than the form changes its values, which makes the form be filled again."""
     models_folder: str = ""
     runs_page: int = 0
     opened: str = ""
@@ -77,12 +90,22 @@ class ViewState(BaseModel):
     comparing: bool = False
     storage: bool = False
     run: str = ""
+    run_created: dict[str, float] = {}
+    """When the shown run was made, under its name, because a name can pass to another run."""
     preview: int | None = None
     """None follows the newest."""
     example: int = 0
     checkpoint: int | None = None
     options: dict[str, str] = {}
     tried: str = ""
+    """The entry of the run's history that is on show."""
+    picked: int = 0
+    """Which of its pictures."""
+    versus: str = ""
+    """The entry that it is compared with."""
+    reopened: int = 0
+    """Rises when the entry's input and options are to be put back too."""
+    history_page: int = 0
     measured: dict[str, tuple[int, float]] = {}
     """The memory and the seconds, under a digest of the draft that was measured."""
     tested: tuple[bool, str] | None = None
@@ -95,6 +118,16 @@ class ViewState(BaseModel):
             return cls.model_validate(sent)
         except ValidationError:  # kept by another version of the studio
             return cls()
+
+
+@dataclass
+class Window:
+    """One of the owner's browser tabs, as Gradio's event listeners see it."""
+
+    state: ViewState = field(default_factory=ViewState)
+    """As it was last sent."""
+    pending: deque[Callable[["Page"], None]] = field(default_factory=deque)
+    """What listeners have left for its next request. Requests take turns, so that none can undo another."""
 
 
 @dataclass
@@ -119,6 +152,15 @@ class Site:
     """The last one shown, with what it was for and when it was made."""
     choice: tuple[object, float, Choice | None] = (None, 0.0, None)
     """Likewise."""
+    windows: OrderedDict[str, Window] = field(default_factory=OrderedDict)
+
+    def window(self, session: str | None) -> Window:
+        with self.lock:
+            return _kept(self.windows, session or "", Window(), _WINDOWS_KEPT)
+
+    def new_folder(self) -> Path:
+        (folder := self.scratch / uuid.uuid4().hex).mkdir(parents=True)
+        return folder
 
     def uploaded(self, files: list[list[str]]) -> list[Upload]:
         """Only what Gradio has received: a browser could send any path."""
@@ -146,18 +188,17 @@ class Page:
     def say(self, text: str, kind: str = "done") -> None:
         self.messages.append({"text": text, "kind": kind})
 
-    def follow(self, slot: str, job: Job[T], then: Callable[["Page", T], None]) -> None:
+    def follow(self, slot: str, job: Job[T], then: Callable[["Page", T], None], patience: float = 0.5) -> None:
         """`then` runs in whichever request first finds the job done, which may be after a reload."""
         self.state.jobs[slot] = name = uuid.uuid4().hex
         with self.site.lock:
             self.site.jobs[name] = job, then
             for old in [key for key, (kept, _) in self.site.jobs.items() if kept.finished.is_set()][:-_JOBS_KEPT]:
                 del self.site.jobs[old]
-        job.finished.wait(0.5)
+        job.finished.wait(patience)
 
     def new_folder(self) -> Path:
-        (folder := self.site.scratch / uuid.uuid4().hex).mkdir(parents=True)
-        return folder
+        return self.site.new_folder()
 
     def job(self, slot: str) -> Job[Any] | None:
         return self.site.jobs.get(self.state.jobs.get(slot, ""), (None,))[0]
@@ -192,27 +233,36 @@ class Page:
         return dataset
 
     def run(self) -> Run | None:
-        """The chosen run, else the one that is training, else the latest."""
-        try:
-            run = self.studio.run(self.state.run)
-        except InputError:
-            store = self.studio.store
-            if not (latest := store.training() or next(filter(Run.readable, store.all()), None)):
-                return None
-            run = latest
-        self.state.run = run.name
-        # The same object each time, because it remembers how much of the metrics it has read.
-        key = run.name, run.record().created
-        with self.site.lock:
-            run = self.site.runs.setdefault(key, run)
-            self.site.runs.move_to_end(key)
-            if len(self.site.runs) > _RUNS_KEPT:
-                self.site.runs.popitem(last=False)
-        return run
+        """The chosen run, even under a new name, or None if it was deleted. With none chosen, the likeliest."""
+        state, store = self.state, self.studio.store
+        if state.run:
+            run = find_run(store, state.run, state.run_created.get(state.run))
+        else:
+            run = store.training() or next(filter(Run.readable, store.all()), None)
+        if not run:
+            return None
+        if state.run not in ("", run.name):
+            self.say(f"The run {state.run} is now called {run.name}.")
+        state.run, state.run_created = run.name, {run.name: (created := run.record().created)}
+        with self.site.lock:  # the same object each time, because it remembers how much of the metrics it has read
+            return _kept(self.site.runs, (run.name, created), run, _RUNS_KEPT)
 
     def show_run(self, name: str, tab: str) -> None:
-        self.state.run, self.state.tab, self.state.tried = name, tab, ""
-        self.state.preview, self.state.checkpoint, self.state.example = None, None, 0
+        state, run = self.state, find_run(self.studio.store, name, None)
+        created = {name: run.record().created} if run and run.readable() else {}
+        if created != state.run_created:
+            state.tried, state.versus, state.picked, state.history_page, state.options = "", "", 0, 0, {}
+        state.run, state.run_created, state.tab = name, created, tab
+        state.preview, state.checkpoint, state.example = None, None, 0
+
+
+def find_run(store: RunStore, name: str, created: float | None) -> Run | None:
+    """By when it was made, if that is known. The name only shortens the search."""
+    with suppress(InputError):
+        run = store.get(name)
+        if created is None or run.record().created == created:
+            return run
+    return next((run for run in store.all() if run.readable() and run.record().created == created), None)
 
 
 @action

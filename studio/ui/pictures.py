@@ -5,8 +5,10 @@ from pathlib import Path
 from PIL import Image, ImageFilter, ImageOps
 
 from studio.data.pictures import buckets
+from studio.data.pictures.decode import decode
 from studio.data.pictures.derive import canny
 from studio.data.pictures.model import Item, Picture
+from studio.files import digest_of, staged
 from studio.ui.links import Links
 
 SMALL, LARGE, SCREEN = 240, 900, 2400
@@ -21,16 +23,22 @@ def at_size(links: Links, picture: Picture, size: buckets.Size) -> str:
     return links.picture((picture.identity, size), lambda: picture.fitted(size))
 
 
-def for_the_screen(links: Links, path: Path) -> str:
-    """A huge PNG would hold up the browser, or over a shared link never arrive."""
-    with Image.open(path) as image:
-        size = image.size
+def _reduced(path: Path, longest: int) -> Image.Image:
+    (image := decode(path, at_least=longest)[0]).thumbnail((longest, longest), Image.Resampling.LANCZOS)
+    return image
 
-    def reduced() -> Image.Image:
-        with Image.open(path) as image:
-            return image.resize(_size_within(size, SCREEN), Image.Resampling.LANCZOS, reducing_gap=2)
 
-    return links.file(path) if max(size) <= SCREEN else links.picture((path, SCREEN), reduced)
+def tile(links: Links, path: Path) -> str:
+    return links.picture((path, SMALL), lambda: _reduced(path, SMALL))
+
+
+def served(uploads: Path, path: Path) -> Path:
+    """A copy in the one folder that Gradio serves. A huge PNG would hold up the browser, so it is reduced."""
+    copy = uploads / "shown" / f"{digest_of(path, path.stat().st_mtime_ns)[:32]}.jpg"
+    if not copy.exists():
+        with staged(copy, durable=False) as stage:
+            _reduced(path, SCREEN).save(stage, quality=95, subsampling=0)
+    return copy
 
 
 def thumbnail(links: Links, picture: Picture) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import gradio as gr
+from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -25,6 +26,10 @@ from studio.ui import links
 from studio.ui.access import ROLES, SIGN_OUT, Logins, role_of, sign_out
 from studio.ui.answer import TABS, answer
 from studio.ui.api import add_endpoints
+from studio.ui.forms.bridge import PLAIN, view
+from studio.ui.forms.train import TrainForm
+from studio.ui.forms.use import UseForm
+from studio.ui.gradio_internals import session_of, show_no_progress_on_renders
 from studio.ui.guard import LOOPBACK, Gate
 from studio.ui.page import Site
 from studio.ui.scratch import launch_folder
@@ -32,29 +37,32 @@ from studio.ui.tunnel import Tunnel
 
 STATIC = Path(__file__).parent / "static"
 FIRST_PORT, PORTS_TRIED = 7860, 100
+FORMS = {"train": TrainForm, "use": UseForm}
 
 
 def build(site: Site) -> gr.Blocks:
-    def ask(message: dict[str, Any], request: gr.Request) -> dict[str, Any]:
-        return answer(site, message, role_of(request) or "viewer")  # type: ignore[arg-type]
+    async def ask(message: dict[str, Any], request: gr.Request) -> dict[str, Any]:
+        sent: Any = request  # a server function is handed Starlette's own
+        return await run_in_threadpool(answer, site, message, role_of(sent) or "viewer", await session_of(sent))
 
     scripts = "\n".join(
-        (STATIC / f"{name}.js").read_text("utf-8") for name in ("patch", "plot", "uploads", "drafts", "keys", "studio")
+        (STATIC / f"{name}.js").read_text("utf-8")
+        for name in ("patch", "plot", "uploads", "drafts", "keys", "forms", "studio")
     )
-    plain: dict[str, Any] = {"apply_default_css": False, "elem_classes": "host"}
     blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
     with blocks:
         gr.HTML(
             html_template='<header data-view="strip"></header><div id="toasts" role="status"></div>',
             js_on_load=scripts,
             server_functions=[ask],
-            **plain,
+            **PLAIN,
         )
         with gr.Tabs(elem_id="tabs"):
             for name in TABS:
                 with gr.Tab(name.capitalize(), id=name, render_children=True):
-                    gr.HTML(html_template=f'<section data-view="{name}"></section>', js_on_load=None, **plain)
+                    FORMS[name](site) if name in FORMS else view(name)
         add_endpoints(site)
+    show_no_progress_on_renders(blocks)
     return blocks
 
 
@@ -130,7 +138,7 @@ def running(
             theme=gr.themes.Base(
                 primary_hue="orange", neutral_hue="stone", font=["system-ui", "sans-serif"], font_mono=["monospace"]
             ),
-            css_paths=STATIC / "studio.css",
+            css_paths=[STATIC / "studio.css", STATIC / "forms.css"],
             app_kwargs={"routes": _own_routes(site), "middleware": [Middleware(Gate)]},
         )
         site.tunnel = Tunnel(urlsplit(site.address).hostname or host, port) if share else None

@@ -20,8 +20,7 @@ def test_a_small_card_gets_a_recommendation_and_a_button_for_a_resolution_that_f
         expect(user.see(".reason")).to_contain_text("With 6 pairs")
 
         user.fill("Resolution", 4096)
-        expect(user.button("Start")).to_be_disabled()
         expect(offer := user.button("Use resolution 1024")).to_be_in_viewport()
         offer.click()
-        expect(user.page.get_by_label("Resolution", exact=True)).to_have_value("1024")
-        expect(user.button("Start")).to_be_enabled()
+        expect(user.field("Resolution")).to_have_value("1024")
+        expect(user.see(".plan .error")).to_have_count(0)

@@ -8,6 +8,8 @@ from safetensors.torch import load_file
 from studio.data.snapshot import read_snapshot
 from studio.models import download
 from studio.recipes.diffusion.scores import structure
+from studio.runs.exports import list_exports
+from studio.service import results
 from tests.support.pictures import pair, pair_files, warm, write, write_zip
 
 pytestmark = pytest.mark.browser
@@ -56,12 +58,13 @@ def test_upload_train_watch_reload_stop_resume_download_and_try(user, studio, pa
     user.press("Next: Use →")
     user.press("Export")
     saved = user.download(page.get_by_role("link", name="Download LoRA"))
-    assert saved.suggested_filename == f"{run.name}.safetensors"
+    assert saved.suggested_filename == results.download_name(run, list_exports(run)[0])
+    assert f"{run.name}-" in saved.suggested_filename
     assert saved.path().read_bytes() == Path(studio.summary(run)["exports"]["lora"]).read_bytes()
     assert "lora_unet_input_blocks_0_0.lora_up.weight" in load_file(saved.path())
 
     pair(30)[0].crop((0, 0, 128, 90)).save(tmp_path / "new sketch.png")
-    user.upload(tmp_path / "new sketch.png", ".stage")
+    user.upload(tmp_path / "new sketch.png", "[data-view=use_drop]")
     assert Image.open(user.download(page.get_by_role("link", name="Save the result")).path()).size == (128, 90)
 
 
@@ -91,7 +94,7 @@ def test_own_pairs_get_the_quick_preset_and_a_result_at_full_size(user, studio, 
 
     user.press("Next: Use →")
     (large := photos[6].resize((3000, 2000))).save(tmp_path / "large.jpg", quality=95)
-    user.upload(tmp_path / "large.jpg", ".stage")
+    user.upload(tmp_path / "large.jpg", "[data-view=use_drop]")
     expect(user.see("#made")).to_contain_text("Drawn at 72 x 48, then finished at 3000 x 2000 with the input's own")
     result = Image.open(user.download(user.page.get_by_role("link", name="Save the result")).path())
     assert result.size == (3000, 2000)
@@ -130,11 +133,15 @@ def test_the_form_names_a_bad_setting_and_saves_a_preset(user, studio):
     expect(user.button("Start")).to_be_in_viewport()
 
     user.fill("Rank", 0)
+    expect(user.see("#setting-rank .validation-error").first).to_contain_text("greater than or equal to 1")
     expect(user.see(".plan .error")).to_contain_text("'rank'")
-    expect(user.button("Start")).to_be_disabled()
+    user.press("Start")
+    expect(user.see(".toast.error")).to_contain_text("'rank'")
     user.fill("Rank", 12)
-    expect(user.button("Start")).to_be_enabled()
+    expect(user.see(".plan .error, #setting-rank .validation-error")).to_have_count(0)
     user.page.reload()
+    expect(user.field("Rank")).to_have_value("12")
+    assert studio.runs() == []
     user.fill("Name of the new preset", "Mine")
     user.press("Save preset")
 

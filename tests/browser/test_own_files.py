@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from studio.runs.exports import list_exports
+from studio.service import results
 from tests.support.hub import REPOSITORY, serving
 from tests.support.own_files import as_published, write_comfyui
 
@@ -24,7 +26,7 @@ def test_name_comfyui_train_on_its_files_and_send_the_lora_back(
         expect(user.see(".preset.on")).to_contain_text("Tiny")
         expect(user.see(".plan")).to_contain_text("16.0 GB")
 
-        user.see("summary", "Use models that you already have").click()
+        user.see(".label-wrap", "Use models that you already have").click()
         user.fill("ComfyUI or Forge folder", models.parent)
         user.press("Use this folder")
         expect(user.see(".model", "In use")).to_have_count(3)
@@ -41,4 +43,6 @@ def test_name_comfyui_train_on_its_files_and_send_the_lora_back(
         user.press("Send to ComfyUI")
         expect(user.see("#toasts")).to_contain_text("It is in loras")
 
-    assert [path.name for path in (models / "loras").iterdir()] == [f"{studio.store.names()[0]}.safetensors"]
+    assert [path.name for path in (models / "loras").iterdir()] == [
+        results.download_name(run := studio.store.all()[0], list_exports(run)[0])
+    ]

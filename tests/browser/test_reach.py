@@ -41,7 +41,6 @@ def test_nothing_is_wider_than_a_phone(visit, studio, toy, pairs, quick, bases):
         arrived, release = toy.hold_at(1)
         names = [done.name, *(studio.start("toy", name=f"{LONG}_{number}").name for number in range(5))]
         assert arrived.wait(60)
-        del toy.scores  # losses for it to report, which hide the scores that a page names
         owner.see("[aria-label=Dataset]").select_option(dataset.name)
         for section in range(4):
             owner.see(".tools summary").nth(section).click()
@@ -58,7 +57,6 @@ def test_nothing_is_wider_than_a_phone(visit, studio, toy, pairs, quick, bases):
             window.tab("Runs")
             window.press("Compare")
             fits(window, ".compared img")
-        toy.scores = iter(())
         release.set()
 
 

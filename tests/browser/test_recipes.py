@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from studio.data.described import sample
+from studio.runs import history
+from tests.support.pictures import write
 from tests.support.small import CHAT, QUANTUM, ROWS, quick_detect, quick_prior, write_rows, write_trays
 
 pytestmark = pytest.mark.browser
@@ -18,6 +20,7 @@ def train(user, preset="Tiny"):
     user.press("Next: Train →")
     user.see(".preset", preset).last.click()
     expect(user.see(".preset.on code")).to_have_text(preset)
+    user.ready()
     user.press("Start")
     expect(user.see("#status")).to_have_text("finished")
 
@@ -39,12 +42,31 @@ def test_from_a_table_to_a_chat_with_the_adapter_on_and_off(user, studio, small,
 
     user.tab("Use")
     user.fill("Longest answer", 8)
-    user.see("[aria-label=Message]").fill("Say 3?")
+    user.fill("Temperature", "")
+    user.field("Temperature").press_sequentially("0,01")
+    expect(user.field("Temperature")).to_have_value("0.01")
+    user.field("Message").fill("<i>Say</i> 3?")
     user.page.keyboard.press("Enter")
-    expect(user.see(".talk .text", "Step 30")).to_contain_text("Aye")
-    user.page.get_by_label("Adapter").select_option("off")
+    expect(user.see("#talk .bot", "Step 30")).to_contain_text("Aye")
+    user.tab("Runs")
+    user.tab("Use")
+    user.field("Adapter").uncheck()
     user.press("Ask again")
-    expect(user.see(".talk .text", "Without the adapter")).not_to_contain_text("Aye")
+    expect(user.see("#talk .bot", "adapter off")).not_to_contain_text("Aye")
+    expect(user.see("#talk .user")).to_have_text(["<i>Say</i> 3?"])
+
+    user.fill("Longest answer", 0)
+    user.fill("Message", "Say 4?")
+    user.press("Send")
+    expect(user.see("#option-max_tokens .validation-error").first).to_be_visible()
+    expect(user.field("Message")).to_have_value("Say 4?")
+    user.fill("Longest answer", 8)
+    user.press("Send")
+    expect(user.see(".history .tile")).to_contain_text(["Say 4?"])
+    user.page.reload()
+    expect(user.see("#talk .user")).to_have_text(["<i>Say</i> 3?", "Say 4?"])
+    expect(user.see("#talk .bot")).to_have_count(3)
+    assert len(history.heads(studio.store.all()[0])[0].options["earlier"]) == 2
 
 
 @pytest.mark.slow
@@ -56,11 +78,25 @@ def test_from_labelled_photos_to_counts(user, studio, small, tmp_path):
     train(user)
     expect(user.see(".extras")).to_contain_text("Precision and recall")
     user.press("Next: Use →")
-    user.upload(data / "tray0.jpg", ".stage")
-    expect(user.see(".counts td").last).to_have_text("0")
-    user.see("#confidence").fill("0.05")
-    expect(user.see(".counts td").last).not_to_have_text("0")
-    assert "tray0.jpg" in user.download(user.page.get_by_role("link", name="counts.csv")).path().read_text()
+    user.upload(data / "tray0.jpg", "[data-view=use_drop]")
+    expect(user.see("#table")).to_contain_text("tray0.jpg")
+    assert user.saved("counts.csv").path().read_text().split()[-1].endswith(",0")
+    user.fill("Confidence", 0.05)
+    user.press("Count")
+    expect(user.see("#settings")).to_contain_text("0.05")
+    assert not user.saved("counts.csv").path().read_text().split()[-1].endswith(",0")
+
+    user.field("Checkpoint").click()
+    user.page.get_by_role("option").filter(has_not_text=user.field("Checkpoint").input_value()).first.click()
+    expect(user.see("[data-key=other-step]")).to_contain_text("This is from step")
+
+    photo = (data / "tray1.jpg").read_bytes()
+    user.upload_folder(
+        write(tmp_path / "new", {"a/t.jpg": photo, "b/t.jpg": photo, "cut.jpg": photo[:90]}), "[data-view=use_drop]"
+    )
+    expect(user.see("#results img")).to_have_count(2)
+    expect(user.see("#table")).to_contain_text("new/b/t.jpg")
+    expect(user.see("#stage .warning")).to_contain_text("cut.jpg")
 
 
 @pytest.mark.slow
@@ -74,10 +110,11 @@ def test_from_a_text_file_to_generated_text_and_the_control(user, studio, tmp_pa
     expect(user.see(".extras")).to_contain_text("Entanglement entropy")
     user.press("Compare with standard attention")
     expect(user.see(".toast")).to_contain_text("attention-standard is queued")
+    user.tab("Monitor")
     user.press("Next: Use →")
     user.fill("Opening", "to be")
     user.press("Write")
-    expect(user.see(".talk .text", "Step 40")).to_contain_text("or not")
+    expect(user.see("#talk .bot", "Step 40")).to_contain_text("or not")
 
 
 @pytest.mark.slow
@@ -92,5 +129,5 @@ def test_from_the_sample_to_a_search(user, studio, small, monkeypatch):
     user.press("Next: Use →")
     user.fill("Description", "a red bus at night")
     user.press("Search")
-    expect(user.see(".counts tr")).to_have_count(9)
+    expect(user.see("#table")).to_contain_text("a red bus at night")
     assert user.download(user.page.get_by_role("link", name="embeddings.safetensors")).path().stat().st_size > 900

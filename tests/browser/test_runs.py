@@ -1,3 +1,4 @@
+import re
 import zipfile
 
 import pytest
@@ -18,7 +19,7 @@ def test_sweep_two_learning_rates_compare_them_and_export_the_recommended_checkp
     user.press("Next: Train →")
     user.see(".preset", "Tiny").click()
     expect(user.see(".preset.on")).to_contain_text("Tiny")
-    user.see("summary", "Try several values").click()
+    user.see(".label-wrap", "Try several values").click()
     user.fill("Values", "1e-5, 0.01")
     user.press("Queue a run for each")
     expect(user.see(".chip.finished")).to_have_count(2)
@@ -33,18 +34,22 @@ def test_sweep_two_learning_rates_compare_them_and_export_the_recommended_checkp
     expect(user.see("th", "best")).to_contain_text(best["run"])
     user.see(".compare .primary").click()
 
-    expect(user.see("[aria-label=Checkpoint]")).to_have_value(str(best["checkpoint"]))
-    user.see("[aria-label=Precision]").select_option("fp32")
+    expect(user.field("Checkpoint")).to_have_value(re.compile(rf"Step {best['checkpoint']}\b"))
+    user.choose("Precision", "fp32")
     user.press("Export")
-    download = user.download(user.see(".export", "fp32").get_by_role("link", name="Download LoRA"))
+    download = user.download(user.see(".export", "fp32").get_by_role("link", name="Download"))
     metadata = read_header(download.path()).metadata
     assert (metadata["ss_output_name"], metadata["ss_steps"]) == (best["run"], str(best["checkpoint"]))
 
     user.press("Checkpoints by strength")
     assert Image.open(user.download(user.page.get_by_role("link", name="Save the result")).path()).width > 4 * 256
-    with user.page.expect_download() as batch:
-        user.upload(sorted(pairs.glob("*_input.png")), ".trial .stack")
-    assert len(zipfile.ZipFile(batch.value.path()).namelist()) == 6
+    inputs = sorted(pairs.glob("*_input.png"))
+    user.upload(inputs, "[data-view=use_drop]")
+    user.upload(inputs[:2], "[data-view=use_drop]")  # before the first batch is done
+    expect(user.see(".history .tile")).to_have_count(3)
+    user.see(".history .tile", "6 inputs").click()
+    expect(user.see("#results img")).to_have_count(6)
+    assert zipfile.ZipFile(user.saved("Save all").path()).namelist() == [f"{one.stem}_output.png" for one in inputs]
     assert {url for url in user.requested if not url.startswith((user.page.url, "data:", "blob:"))} == set()
 
 

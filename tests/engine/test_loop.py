@@ -110,7 +110,7 @@ def test_a_streak_fails_with_advice_and_keeps_the_last_good_checkpoint(studio, t
 
 
 def test_the_last_few_and_the_best_checkpoints_are_kept_and_the_best_is_exported(studio, toy):
-    toy.scores = iter([9, 5, 1, 2, 3, 4, 5])
+    toy.losses = iter([9, 5, 1, 2, 3, 4, 5])
     summary = finished(studio.train("toy", None, {"eval_every": 5, "keep_checkpoints": 2}))
     assert list(studio.run(summary["run"]).checkpoints()) == [10, 25, 30]
     assert (summary["checkpoint"], summary["metrics"]) == (10, {"val_loss": 1})

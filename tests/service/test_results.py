@@ -56,10 +56,12 @@ def test_a_grid_has_a_row_for_each_checkpoint_and_a_column_for_each_strength(don
         preview = Image.open(run.preview_folder(step) / "1_after.png").resize((256, 256))
         return distance(sheet.crop((left, top, left + 256, top + 256)), preview) < 0.2
 
-    assert shows(0, 0, step=0)
+    assert not shows(0, 0, step=2)
     assert shows(0, 1, step=2)
     assert shows(1, 1, step=4)
     assert not shows(1, 1, step=2)
+    sheet = Image.open(studio.grid(run, tmp_path, options={"follow": 0}, example=1, strengths=(0, 1)).result())
+    assert shows(0, 0, step=0)
 
 
 def test_a_zip_of_inputs_comes_back_as_a_zip_and_a_bad_one_is_named(done, tmp_path):

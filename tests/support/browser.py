@@ -29,18 +29,51 @@ class Browser:
 
     def tab(self, name):
         self.page.get_by_role("tab", name=name).click()
-        expect(self.see(f"[data-view={name.lower()}] > *").first).to_be_visible()
+        expect(self.see(f"[data-view^={name.lower()}] > *").first).to_be_visible()
+
+    def field(self, label):
+        """A setting's description is part of its label, so it is found by its title."""
+        titled = self.page.locator(f'.field:has([data-testid=block-info]:text-is("{label}"))').locator(
+            "input, textarea"
+        )
+        return self.page.get_by_label(label, exact=True).or_(titled).locator("visible=true").first
+
+    def ready(self):
+        """Waits until the tab's components are those of what it shows."""
+        expect(self.see(".needs-form").first).to_have_css("opacity", "1")
 
     def fill(self, label, value):
-        field = self.page.get_by_label(label, exact=True).locator("visible=true")
+        (field := self.field(label)).click()
         field.fill(str(value))
         field.blur()
+
+    def choose(self, label, option):
+        self.field(label).click()
+        self.page.get_by_role("option", name=option).click()
+
+    def pad_ready(self, editor="#pad"):
+        """Its picture is on the canvas once it has been fitted to it."""
+        expect(self.see(editor).get_by_role("button", name="Brush", exact=True)).to_be_visible()
+        self.page.wait_for_timeout(1500)
+
+    def stroke(self, editor, *points):
+        """Each point is given as shares of the canvas's width and height."""
+        box = self.see(f"{editor} canvas").first.bounding_box()
+        first, *rest = [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in points]
+        self.page.mouse.move(*first)
+        self.page.mouse.down()
+        for point in rest:
+            self.page.mouse.move(*point)
+        self.page.mouse.up()
+
+    def saved(self, name="Save the result"):
+        return self.download(self.page.get_by_role("link", name=name, exact=True).first)
 
     def upload(self, files, zone=".zone.main"):
         self.see(zone).locator("input[type=file]:not([webkitdirectory])").set_input_files(files)
 
-    def upload_folder(self, folder):
-        self.see(".zone.main").locator("input[webkitdirectory]").set_input_files(folder)
+    def upload_folder(self, folder, zone=".zone.main"):
+        self.see(zone).locator("input[webkitdirectory]").set_input_files(folder)
 
     def download(self, target):
         with self.page.expect_download() as started:
@@ -51,5 +84,6 @@ class Browser:
         self.press("Next: Train →")
         self.see(".preset", preset).click()
         expect(self.see(".preset.on")).to_contain_text(preset)
+        self.ready()
         self.press("Start")
         expect(self.see("#status")).to_be_visible()

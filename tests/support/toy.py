@@ -64,7 +64,7 @@ class ToyTask(Task):
 
     def evaluate(self):
         torch.rand(5)  # training must not depend on what an evaluation draws
-        return {"val_loss": next(self.recipe.scores, None) or float(self._errors(self.points[EXAMPLES:]).mean())}
+        return {"val_loss": next(self.recipe.losses, None) or float(self._errors(self.points[EXAMPLES:]).mean())}
 
     def preview(self, folder):
         return {}
@@ -90,7 +90,7 @@ class Toy(Recipe):
         self.seen, self.calls = [], 0
         self.on_loss = {}
         """From the number of a call of `loss`, counted across runs, to a function of the task and that loss."""
-        self.scores = iter(())
+        self.losses = iter(())
         """Held-out losses to report instead of the real ones."""
 
     def stop_after(self, calls):

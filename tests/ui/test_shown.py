@@ -37,8 +37,6 @@ def ask(studio, tmp_path):
 
 @pytest.fixture
 def toy(toy, monkeypatch):
-    """Its `scores` are otherwise losses to report, which hide those that a page names."""
-    monkeypatch.delattr(toy, "scores")
     monkeypatch.setattr(ToyTask, "evaluate", lambda task: {"val_loss": task._errors(task.points).mean().item()})
     return toy
 

@@ -19,7 +19,7 @@ from studio.errors import InputError
 from studio.home import Workspace
 from studio.models.pretrained import ModelInfo, look_up
 from studio.progress import Progress
-from studio.recipes.common import ListingRecipe, epoch_plot, note_download
+from studio.recipes.common import ListingRecipe, epoch_plot, epochs_of, note_download
 from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, DetectOptions, DetectSettings
 from studio.runs.choice import Criterion
 from studio.runs.curves import Plot, series
@@ -188,14 +188,13 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         return [weights] if custom else [weights, onnx]
 
     def plots(self, run: Run) -> list[Plot]:
-        record, scores = run.record(), run.metrics.evaluations()
-        epoch = self.settings.parse_stored(record.settings).steps_per_epoch(record.examples)
+        epoch, scores = epochs_of(self, run), run.metrics.evaluations()
         parts = [key.removeprefix("val_") for key in scores.get(0, {}) if key.startswith("val_")]
         plots = [epoch_plot(self, run, part, f"Loss: {part.replace('loss', 'total')}") for part in parts]
         times = [row for row in run.metrics.rows("time") if row["step"]]
-        spent = [series(k.capitalize(), {r["step"] / epoch: r[k] for r in times}) for k in ("training", "validation")]
+        spent = [series(k.capitalize(), {epoch(r["step"]): r[k] for r in times}) for k in ("training", "validation")]
         shown = [name for name in ("map50", "map", "mask_map50", "mask_map") if name in scores.get(0, {})]
-        precision = [series(name, {step / epoch: row.get(name) for step, row in scores.items()}) for name in shown]
+        precision = [series(name, {epoch(step): row.get(name) for step, row in scores.items()}) for name in shown]
         others = [("Held-out mAP", "", precision), ("Time", "Seconds", spent)] if scores else []
         return plots + [Plot(title=title, axes=["Epoch", unit], series=lines) for title, unit, lines in others]
 

@@ -49,6 +49,7 @@ function show(reply) {
     patch(container, view.html);
     container.digest = known[name] = view.digest;
   }
+  sendSignals();
   requestAnimationFrame(() => document.querySelectorAll(`[data-view="${state.tab}"] [data-plot]`).forEach(drawPlot));
   reply.messages.forEach(({ text, kind }) => toast(text, kind));
   if (reply.download) Object.assign(document.createElement("a"), { href: reply.download, download: "" }).click();
@@ -72,7 +73,7 @@ function ask(action, args, changes, answered) {
     try {
       if (reply?.state) {
         offline = offline?.remove();
-        if (action) document.querySelectorAll(".toast.error").forEach((box) => box.remove());
+        if (reply.acted) document.querySelectorAll(".toast.error").forEach((box) => box.remove());
         answered?.();
         show(reply);
       } else {
@@ -104,6 +105,7 @@ function act(element, values) {
 
 async function receive(zone, gathering) {
   const stop = new AbortController();
+  const view = zone.closest("[data-view]");
   const shown = JSON.parse(zone.dataset.arguments ?? "{}"); // another dataset may be on the screen when the upload ends
   const box = toast("Reading the files…", "upload");
   box.lastChild.textContent = box.lastChild.ariaLabel = "Cancel";
@@ -113,7 +115,9 @@ async function receive(zone, gathering) {
     if (!files.length) throw new Error("There were no files in what was dropped.");
     stop.signal.throwIfAborted();
     const report = (share) => (box.firstChild.textContent = `Uploading ${files.length.toLocaleString()} files: ${Math.round(100 * share)}%`);
-    ask(zone.dataset.drop, { ...shown, files: await send(files, report, stop.signal), zone: zone.dataset.zone ?? "" });
+    const dropped = { ...shown, files: await send(files, report, stop.signal), zone: zone.dataset.zone ?? "" };
+    if (zone.dataset.drop) ask(zone.dataset.drop, dropped);
+    else signal(view, "upload", dropped);
   } catch (error) {
     toast(stop.signal.aborted ? "Cancelled. Nothing was changed." : error.message, stop.signal.aborted ? "done" : "error");
   } finally {
@@ -143,24 +147,14 @@ document.addEventListener("submit", (event) => {
   if (!event.target.dataset.do) return;
   event.preventDefault();
   act(event.target, Object.fromEntries(new FormData(event.target)));
-  if ("clears" in event.target.dataset) event.target.reset();
-});
-
-document.addEventListener("keydown", (event) => {
-  if (!("sends" in (event.target.dataset ?? {})) || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  event.target.form.querySelector("button").click();
 });
 
 document.addEventListener("change", ({ target }) => {
   if (target.type === "file" && target.closest("[data-drop]")) {
     receive(target.closest("[data-drop]"), [...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
     target.value = "";
-  } else if (target.type === "checkbox" && target.dataset.do && !target.name) {
-    act(target);
   } else if (target.type === "checkbox" && target.dataset.do) {
-    const ticked = [...target.closest(".checks").querySelectorAll(":checked")];
-    act(target, { [target.name]: ticked.map((box) => box.value).join(", ") });
+    act(target);
   } else if ("keeps" in target.dataset) {
     keepDraft(target);
     sendDraft(draftId(target));
@@ -178,8 +172,8 @@ document.addEventListener("input", ({ target }) => {
   }
 });
 
-// A drop anywhere on the Data tab counts, and none may make the browser leave the studio to show the file.
-const zoneAt = (event) => event.target.closest?.("[data-drop]") ?? document.querySelector(`[data-view="${state.tab}"] [data-drop]`);
+// A drop anywhere on a tab counts, and none may make the browser leave the studio to show the file.
+const zoneAt = (event) => event.target.closest?.("[data-drop]") ?? document.querySelector(`[data-view^="${state.tab}"] [data-drop]`);
 for (const name of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
     if (!event.dataTransfer?.types.includes("Files")) return;

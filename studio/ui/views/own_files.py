@@ -9,6 +9,7 @@ from studio.runs.exports import list_exports
 from studio.runs.folder import Run
 from studio.ui.draft import Draft
 from studio.ui.page import Page, action
+from studio.ui.views.named import named_run
 
 
 def _family(settings: DiffusionSettings) -> str:
@@ -60,14 +61,22 @@ def name(page: Page, folder: str) -> None:
     page.say(f"Diptych will use the models of your {found.tool}." if found else "The folder is forgotten.")
 
 
+def name_folder(page: Page, folder: str) -> None:
+    """As `name`, for which an empty path forgets the folder."""
+    if not folder.strip():
+        raise InputError("Type the folder's path first.")
+    name(page, folder)
+
+
 @action
 def drop(page: Page, key: str) -> None:
     page.state.values.pop(key, None)
+    page.state.revision += 1
 
 
 @action
-def send(page: Page, run: str, export: str) -> None:
-    found = page.studio.run(run)
+def send(page: Page, run: str, export: str, created: float | None = None) -> None:
+    found = named_run(page, run, created)
     if not (chosen := next((one for one in list_exports(found) if one.folder.name == export), None)):
         raise InputError("That export is no longer there. Export it again.")
     path = page.studio.own_files.send(found, chosen)

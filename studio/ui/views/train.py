@@ -12,38 +12,13 @@ from studio.errors import InputError
 from studio.files import digest_of
 from studio.runs.folder import Run
 from studio.service import Plan, choosing
-from studio.settings import OVERRULED, SettingInfo, Settings
-from studio.ui.draft import Draft, inspected, read_draft
+from studio.settings import OVERRULED
+from studio.ui.draft import Draft, form_key, inspected, read_draft
 from studio.ui.page import Page, action, in_background
 from studio.ui.views import own_files
 from studio.ui.views.runs import MOST_COMPARED
 
 _PLAN_SECONDS = 5
-
-
-def field_text(info: SettingInfo, value: Any) -> str:
-    """As a form shows it, and as the setting reads it back."""
-    if isinstance(value, tuple):
-        return (", " if info.options else " | ").join(value)
-    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _fields(draft: Draft) -> list[tuple[SettingInfo, str]]:
-    # The base is what a user looks for first. Rows of tick boxes span the form, so they go last.
-    infos = sorted(
-        draft.recipe.settings.infos(), key=lambda info: (not info.path or not info.basic, info.kind == "choices")
-    )
-    return [(info, draft.values.get(info.key, field_text(info, getattr(draft.settings, info.key)))) for info in infos]
-
-
-def _groups(draft: Draft) -> dict[str, set[str]]:
-    """The folded settings under a heading for each class that declares some, the most specific first."""
-    groups, seen = {}, set[str]()
-    for model in reversed(draft.recipe.settings.__mro__):
-        if issubclass(model, Settings):
-            groups[model.heading] = {info.key for info in model.infos()} - seen
-            seen |= model.model_fields.keys()
-    return dict(reversed(groups.items()))
 
 
 def _digest(draft: Draft) -> str:
@@ -103,13 +78,11 @@ def view(page: Page) -> dict[str, Any]:
         "draft": draft,
         "choice": choice,
         "title": dataset.record()["title"],
-        "fields": _fields(draft),
-        "groups": _groups(draft),
+        "form": form_key(page, draft),
         "plan": None if waiting else _plan(page, draft),
         "models": models,
         "own": own_files.offered(page, draft),
         "measured": page.state.measured.get(_digest(draft)),
-        "cards": device.count if (device := page.studio.device()) else 1,
         "training": page.studio.store.training(),
     }
 
@@ -117,6 +90,14 @@ def view(page: Page) -> dict[str, Any]:
 @action
 def choose(page: Page, preset: str) -> None:
     page.state.preset, page.state.values = preset, {}
+    page.state.revision += 1
+
+
+@action
+def pick(page: Page, preset: str) -> None:
+    """A click on the preset that is already chosen keeps the changes to it."""
+    if preset != read_draft(page).preset.name:
+        choose(page, preset)
 
 
 @action
@@ -124,6 +105,7 @@ def change(page: Page, **values: str) -> None:
     # Editing settles which preset the values belong to; until then the default may still change.
     page.state.preset = read_draft(page).preset.name
     page.state.values |= {key: str(value) for key, value in values.items()}
+    page.state.revision += 1
     for asked, overruled, _ in OVERRULED:
         if asked in values and overruled not in values:
             page.state.values.pop(overruled, None)
@@ -164,6 +146,8 @@ def measure(page: Page) -> None:
     def then(page: Page, found: Any) -> None:
         page.state.measured = {_digest(draft): (found.memory_bytes, found.seconds)}
 
+    if training := page.studio.store.training():
+        raise InputError(f"Measuring needs the device to itself. Try again when {training.name} is done.")
     if not page.job("measure"):
         page.follow("measure", page.studio.measure(draft.preset.name, draft.dataset, draft.values), then)
 

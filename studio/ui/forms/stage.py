@@ -1,0 +1,102 @@
+"""The pictures and the table of the entry that is on show."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+import gradio as gr
+
+from studio.engine.worker import Job
+from studio.runs.history import Entry
+from studio.ui import pictures
+from studio.ui.forms.bench import Bench, Event, Updates
+from studio.ui.page import Page
+from studio.ui.views import history
+
+_PATIENCE = 2
+"""Seconds. A slower result comes by the view's signal, which takes a poll longer."""
+
+
+class Stage:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self._shown = bench, ("", 0, "")
+        self.entry: Entry | None = None
+        self.picked = 0
+        self.single = gr.Image(interactive=False, visible=False, buttons=["fullscreen"], elem_classes="result")
+        self.slider = gr.ImageSlider(interactive=False, visible=False, buttons=["fullscreen"], elem_classes="result")
+        self.gallery = gr.Gallery(
+            label="Results",
+            show_label=False,
+            columns=4,
+            allow_preview=False,
+            interactive=False,
+            visible=False,
+            buttons=[],
+            object_fit="contain",
+            elem_id="results",
+        )
+        self.table = gr.Dataframe(interactive=False, visible=False, max_height=190, buttons=[], elem_id="table")
+        self.outputs = [self.single, self.slider, self.gallery, self.table]
+
+    def listen(self, result_changed: object) -> None:
+        self.bench.on(
+            [result_changed], self.follow_the_view, outputs=self.outputs, tries=False, trigger_mode="always_last"
+        )
+        self.bench.on([self.gallery.select], self._pick, outputs=self.outputs, tries=False, trigger_mode="always_last")
+
+    def follow_the_view(self, event: Event) -> Iterator[Updates]:
+        page = self.bench.page(event)
+        if page.state.tried != self._shown[0] or page.state.versus != self._shown[2]:
+            entry, versus = (history.entry_of(self.bench.run, id) for id in (page.state.tried, page.state.versus))
+            if entry or not page.state.tried:  # otherwise a later stroke has replaced it
+                yield self.show(event, entry, page.state.picked, versus)
+
+    def when_done(self, event: Event, job: Job[Entry]) -> Iterator[Updates]:
+        if job.finished.wait(_PATIENCE) and not (job.error or job.cancelled):
+            yield self.show(event, job.result())
+
+    def _pick(self, event: Event) -> Iterator[Updates]:
+        self.picked = picked = int(event.data.index)
+
+        def note(page: Page) -> None:
+            page.state.picked, page.state.versus = picked, ""
+
+        self.bench.tell(event, note)
+        self._shown = self._shown[0], picked, ""
+        yield self._large(None)
+
+    def _served(self, path: Path) -> str:
+        return str(pictures.served(self.bench.site.uploads, path))
+
+    def _large(self, versus: Entry | None) -> Updates:
+        hidden = {self.single: gr.update(visible=False), self.slider: gr.update(visible=False)}
+        if not (self.entry and self.entry.pictures):
+            return hidden
+        result = self.entry.pictures[self.picked]
+        label, left = history.step_text(self.entry), None
+        if versus and versus.pictures:
+            label, left = f"{history.title(versus)} | {history.title(self.entry)}", versus.path(versus.pictures[0].file)
+        elif result.input and self.bench.recipe.trial.draws and self.entry.step is not None:
+            label, left = f"Input | {label}", self.entry.path(result.input)
+        right = self._served(self.entry.path(result.file))
+        if left:
+            return hidden | {self.slider: gr.update(value=(self._served(left), right), label=label, visible=True)}
+        return hidden | {self.single: gr.update(value=right, label=label, visible=True)}
+
+    def show(self, event: Event, entry: Entry | None, picked: int = 0, versus: Entry | None = None) -> Updates:
+        found = entry.pictures if entry else []
+        self.entry, self.picked = entry, picked if 0 <= picked < len(found) else 0
+        self._shown = entry.id if entry else "", self.picked, versus.id if versus else ""
+        updates = self._large(versus) | {self.gallery: gr.update(visible=False), self.table: gr.update(visible=False)}
+        if entry and len(found) > 1:
+            # By their addresses, so that a batch's small pictures are made only as the browser asks for them.
+            origin, links = event.request.headers.get("origin", ""), self.bench.site.links["owner"]
+            tiles = [
+                (origin + pictures.tile(links, entry.path(one.file)), history.caption(entry, one)) for one in found
+            ]
+            updates[self.gallery] = gr.update(value=tiles, visible=True)
+        if entry and entry.table:
+            with entry.path(entry.table.file).open(encoding="utf-8-sig", newline="") as file:
+                headers, *rows = csv.reader(file)
+            updates[self.table] = gr.update(value={"headers": headers, "data": rows}, visible=True)
+        return updates

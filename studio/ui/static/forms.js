@@ -1,0 +1,27 @@
+// The little that the page does for Gradio's components. ui/forms/bridge.py is the other half.
+
+function signal(element, event, data = null) {
+  element.dispatchEvent(new CustomEvent("signal", { bubbles: true, detail: [event, data] }));
+}
+
+// A view that Gradio has just mounted anew sends all of its signals, for the components that came with it.
+function sendSignals() {
+  for (const element of document.querySelectorAll("[data-signal]")) {
+    if (element.sent !== element.dataset.value) signal(element, element.dataset.signal);
+    element.sent = element.dataset.value;
+  }
+}
+
+document.addEventListener("click", ({ target }) => target.dataset?.fires && signal(target, target.dataset.fires));
+
+document.addEventListener("diptych-refresh", () => waiting > 1 || ask());
+
+// A number field drops a comma, so that 0,7 would become 7.
+document.addEventListener("beforeinput", (event) => {
+  if (event.data !== "," || event.target.type !== "number" || event.target.step === "1") return;
+  event.preventDefault();
+  document.execCommand("insertText", false, ".");
+});
+
+// A double click counts once.
+document.addEventListener("click", (event) => event.detail > 1 && event.target.closest(".line > button") && event.stopPropagation(), true);
