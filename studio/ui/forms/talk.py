@@ -1,5 +1,6 @@
 """Trying a run that writes: a conversation, or openings to go on from."""
 
+import html
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,11 @@ from studio.runs.history import Entry, chain
 from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.forms.bridge import view
 from studio.ui.views import history
+
+
+def _message(role: str, text: str, **metadata: str) -> dict[str, Any]:
+    """The Chatbot takes HTML even with Markdown off, and strips a bare string's indentation."""
+    return {"role": role, "content": {"type": "text", "text": html.escape(text, quote=False)}, "metadata": metadata}
 
 
 class TextTrial:
@@ -24,9 +30,10 @@ class TextTrial:
                 show_label=False,
                 placeholder=self.trial.hint,
                 render_markdown=False,  # what a model writes is text
+                latex_delimiters=[],
                 group_consecutive_messages=False,
                 feedback_options=None,
-                buttons=["copy"],
+                buttons=[],  # its own would copy the escaped text
                 elem_id="talk",
             )
             with gr.Row(elem_classes="line"):
@@ -57,14 +64,14 @@ class TextTrial:
     def _said(self, text: str, step: int | None, options: Mapping[str, Any]) -> dict[str, Any]:
         infos = self.bench.recipe.apply_options.infos()
         off = [f", {info.title.lower()} off" for info in infos if str(options.get(info.key)) == "False"]
-        return {"role": "assistant", "content": text, "metadata": {"title": f"Step {step:,}{''.join(off)}"}}
+        return _message("assistant", text, title=f"Step {step:,}{''.join(off)}")
 
     def _messages(self, entries: list[Entry]) -> list[dict[str, Any]]:
         messages, before = [], None
         for entry in entries:
             turn = len(entry.options.get("earlier", ()))
             if self.converses and turn != before:  # otherwise it was asked again
-                messages.append({"role": "user", "content": entry.text})
+                messages.append(_message("user", entry.text))
             messages.append(self._said(history.answer_of(entry), entry.step, entry.options))
             before = turn
         return messages
@@ -75,7 +82,7 @@ class TextTrial:
         job = self.bench.record(event, text, options, follows=self._last if entries else "")
         messages, written = self._messages(entries), None
         if self.converses and asked:
-            messages.append({"role": "user", "content": text})
+            messages.append(_message("user", text))
         while not job.finished.wait(0 if written is None else 0.1):
             if job.text != written:
                 first, written = written is None, job.text

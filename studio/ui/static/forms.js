@@ -5,10 +5,13 @@ function signal(element, event, data = null) {
 }
 
 // A view that Gradio has just mounted anew sends all of its signals, for the components that came with it.
+// One that has only failed for a moment, as during a rename, sends none: its form would be emptied.
 function sendSignals() {
   for (const element of document.querySelectorAll("[data-signal]")) {
-    if (element.sent !== element.dataset.value) signal(element, element.dataset.signal);
-    element.sent = element.dataset.value;
+    const { signal: event, value } = element.dataset;
+    const sent = (element.closest("[data-view]").sent ??= {});
+    if (sent[event] !== value) signal(element, event);
+    sent[event] = value;
   }
 }
 

@@ -65,9 +65,10 @@ def _on_show(page: Page, run: Run, entry: Entry) -> dict[str, Any]:
 
     found = entry.pictures
     picture = found[page.state.picked if 0 <= page.state.picked < len(found) else 0] if found else None
-    options, model = (picture and picture.options) or entry.options, results.recipe_of(run).apply_options
+    options, recipe = (picture and picture.options) or entry.options, results.recipe_of(run)
     return {
         "entry": entry,
+        "answer": answer_of(entry) if "text" in recipe.trial.outputs else None,
         "picture": picture and link(picture),
         "made": how_made(entry.path(picture.file)) if picture and picture.file.endswith(".png") else None,
         "files": {result.name: link(result) for result in entry.results if result not in found},
@@ -76,7 +77,7 @@ def _on_show(page: Page, run: Run, entry: Entry) -> dict[str, Any]:
         and page.links.zipped(entry.folder, lambda: stream_zip(entry), f"{run.name}-results.zip"),
         "settings": {
             info.title: options[info.key]
-            for info in model.infos()
+            for info in recipe.apply_options.infos()
             if info.key != "earlier" and options.get(info.key) not in (None, "", [], info.default)
         },
     }
