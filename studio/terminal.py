@@ -30,8 +30,8 @@ class Bar:
                 total=1, bar_format=layout, mininterval=seconds, miniters=0, delay=0.5, leave=False, file=sys.stderr
             )
         self._bar.set_description_str(phase, refresh=False)
-        self._bar.total, self._bar.n, self._bar.unit_scale = max(total, done, 1), done, total > 10**6
-        self._bar.update(0)
+        self._bar.total, self._bar.unit_scale = max(total, done, 1), total > 10**6
+        self._bar.update(done - self._bar.n)  # with `n` set lower by hand, tqdm would wait for it to catch up
 
     def show_run(self, state: RunState) -> None:
         if self._bar and state.seconds_left is not None:

@@ -42,7 +42,7 @@ def test_from_a_table_to_a_chat_with_the_adapter_on_and_off(user, studio, small,
 
     user.tab("Use")
     user.fill("Longest answer", 8)
-    user.fill("Temperature", "")
+    user.field("Temperature").select_text()
     user.field("Temperature").press_sequentially("0,01")
     expect(user.field("Temperature")).to_have_value("0.01")
     user.field("Message").fill("<i>Say</i> 3?")
@@ -87,7 +87,7 @@ def test_from_labelled_photos_to_counts(user, studio, small, tmp_path):
     assert not user.saved("counts.csv").path().read_text().split()[-1].endswith(",0")
 
     user.field("Checkpoint").click()
-    user.page.get_by_role("option").filter(has_not_text=user.field("Checkpoint").input_value()).first.click()
+    user.see("[role=option]").filter(has_not_text=user.field("Checkpoint").input_value()).first.click()
     expect(user.see("[data-key=other-step]")).to_contain_text("This is from step")
 
     photo = (data / "tray1.jpg").read_bytes()
