@@ -99,7 +99,7 @@ def test_a_renamed_run_keeps_everything_and_replaces_nothing(studio, toy):
 
 
 def test_early_stopping_ends_the_run_and_extending_it_goes_on(studio, toy):
-    toy.scores = iter([9, 5, 4, 4.5, 4.2])
+    toy.losses = iter([9, 5, 4, 4.5, 4.2])
     summary = finished(studio.train("toy", None, {"eval_every": 2, "patience": 2}))
 
     assert (summary["step"], summary["checkpoint"], summary["verdict"]["kind"]) == (8, 4, "overfitting")

@@ -71,7 +71,7 @@ def test_a_resume_stays_exact_after_the_batches_have_changed_twice(studio, toy):
 
 
 def test_an_extension_can_be_given_up_until_it_finishes(studio, toy):
-    toy.scores = iter([9, 1, 5, 5, 0.5, 0.4, 0.3, 0.2])
+    toy.losses = iter([9, 1, 5, 5, 0.5, 0.4, 0.3, 0.2])
     run = trained(studio, "toy", None, {"steps": 15, "eval_every": 5, "keep_checkpoints": 1})
 
     def standing():

@@ -1,3 +1,4 @@
+import json
 import re
 
 import httpx
@@ -19,6 +20,14 @@ class Visitor:
     def send(self, message, **options):
         body = {"component_id": self.component, "fn_name": "ask", "session_hash": "s", "data": message}
         return self.http.post("gradio_api/component_server", json=body, **options)
+
+    def fire(self, listener):
+        """One of Gradio's events, by its listener's number."""
+        return self.http.post("gradio_api/queue/join", json={"fn_index": listener, "data": [], "session_hash": "s"})
+
+    def outcome(self):
+        lines = self.http.get("gradio_api/queue/data", params={"session_hash": "s"}).text.splitlines()
+        return next(json.loads(line.removeprefix("data:"))["output"] for line in lines if "process_completed" in line)
 
     def ask(self, action=None, arguments=None, **state):
         """The reply, once any job that the action began has ended."""

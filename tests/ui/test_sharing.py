@@ -82,18 +82,44 @@ def test_a_stranger_gets_nothing_and_a_viewer_reaches_no_route_that_changes_anyt
 def test_a_viewer_is_refused_by_every_handler_that_changes_anything(run, shared, studio):
     viewer, before = Visitor(shared, "viewer"), stored(studio)
     values = {"run": run.name, "tab": "use", "dataset": "private", "preset": "pairs-starter", "format": "lora"}
+    values["created"] = run.record().created
     assert len(ACTIONS) > 25
 
     for name, handler in ACTIONS.items():
         parameters = list(inspect.signature(handler).parameters.values())[1:]
         arguments = {p.name: values.get(p.name, "1") for p in parameters if p.kind is not p.VAR_KEYWORD}
-        arguments.pop("created", None)
         reply = viewer.ask(name, arguments, run=run.name, dataset="private")
 
         assert errors(reply) == ("" if name in LOOKING_ONLY else "A viewer can watch, but change nothing."), name
         assert reply["state"]["tab"] in ("monitor", "runs")
     for endpoint in launched_endpoints(shared):
         assert viewer.http.post(f"gradio_api/call/{endpoint}", json={"data": [run.name]}).status_code == 403
+    assert stored(studio) == before
+
+
+def test_a_viewer_fires_no_event_and_fetches_no_picture_of_the_owners_forms(launched, run, shared, studio):
+    owner, viewer = Visitor(shared, "owner"), Visitor(shared, "viewer")  # both name the same session
+    owner.ask(tab="use", run=run.name, dataset="private")
+    configs = [owner.http.get("config").json()]
+    for number, listener in launched[0].fns.items():
+        if listener.renderable:
+            owner.fire(number).raise_for_status()
+            configs.append(owner.outcome()["render_config"])
+    events = {event["id"] for config in configs for event in config["dependencies"]}
+    components = [component for config in configs for component in config["components"]]
+    [pad] = [one["props"] for one in components if one["props"].get("elem_id") == "pad"]
+    shared.window("s").pending.append(lambda page: page.say("for the owner"))
+    before = stored(studio)
+
+    assert len(events) > len(configs[0]["dependencies"]) + 30
+    assert {viewer.fire(event).status_code for event in events} == {403}
+    assert viewer.http.get("gradio_api/queue/data", params={"session_hash": "s"}).status_code == 403
+    paper = f"gradio_api/file={pad['value']['background']['path']}"
+    assert [visitor.http.get(paper).status_code for visitor in (owner, viewer)] == [200, 403]
+    # The editor's takes files, and the gate refuses a viewer's.
+    assert {name for one in components for name in one["props"].get("server_fns") or ()} == {"ask", "accept_blobs"}
+    assert "Sketch pad" not in viewer.http.get("config").text
+    assert [len(visitor.ask()["messages"]) for visitor in (viewer, owner)] == [0, 1]
     assert stored(studio) == before
 
 

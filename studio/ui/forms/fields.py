@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import gradio as gr
-from gradio.components import Component
 from gradio.events import Dependency
 
 from studio.settings import OVERRULED, SettingInfo, Settings
@@ -42,7 +41,7 @@ def as_value(info: SettingInfo, text: str) -> Any:
     return text
 
 
-def _component(info: SettingInfo, text: str, form: str) -> Component:
+def _component(info: SettingInfo, text: str, form: str) -> gr.Component:
     shared: dict[str, Any] = {
         "value": as_value(info, text),
         "label": info.title,
@@ -71,10 +70,10 @@ class Fields:
     ) -> None:
         self._name, self._model, self._under = name, model, under
         self._first = self.texts(changes or {})
-        self.by_key: dict[str, Component] = {}
+        self.by_key: dict[str, gr.Component] = {}
 
     @property
-    def components(self) -> list[Component]:
+    def components(self) -> list[gr.Component]:
         return [*self.by_key.values()]
 
     def add(self, infos: Sequence[SettingInfo]) -> None:
@@ -93,7 +92,7 @@ class Fields:
             )
         return texts
 
-    def values(self, changes: Mapping[str, Any]) -> dict[Component, Any]:
+    def values(self, changes: Mapping[str, Any]) -> dict[gr.Component, Any]:
         texts = self.texts(changes)
         return {field: as_value(self._model.info(key), texts[key]) for key, field in self.by_key.items()}
 
