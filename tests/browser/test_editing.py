@@ -83,7 +83,7 @@ def test_a_spreadsheet_on_the_default_screen_is_offered_its_recipe(user, tmp_pat
 
 def test_a_trigger_typed_for_one_dataset_does_not_lead_the_next(kept, user, tmp_path):
     user.tab("Train")
-    user.see("summary", "All other settings").click()
+    user.see("button", "All other settings").click()
     user.fill("Trigger word", "oldword")
     expect(user.see(".plan dl")).to_contain_text("oldword")
     user.tab("Data")

@@ -5,18 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
-from PIL import Image
+from PIL import Image, ImageOps
 
 from studio.data.pictures.decode import decode
 from studio.ui.page import Site
 
 LONGEST = 768
 """The editor uploads its whole picture with the strokes, so it is given a small copy."""
+_SHORTEST = 512
 
 
 def small(path: Path) -> Image.Image:
     (image := decode(path, at_least=LONGEST)[0]).thumbnail((LONGEST, LONGEST))
     return image
+
+
+def to_paint_on(path: Path) -> Image.Image:
+    """A tiny picture is enlarged, because the brush is measured in its pixels."""
+    return image if max((image := small(path)).size) >= _SHORTEST else ImageOps.contain(image, (_SHORTEST, _SHORTEST))
 
 
 class Editor:

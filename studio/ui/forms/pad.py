@@ -14,7 +14,7 @@ from studio.runs.history import Entry, Result
 from studio.service.pad import pad_for
 from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.forms.bridge import PLAIN
-from studio.ui.forms.editor import Editor, small
+from studio.ui.forms.editor import Editor, small, to_paint_on
 from studio.ui.forms.stage import Stage
 
 
@@ -35,7 +35,7 @@ class SketchPad:
         return Image.new("RGB", self._pad.size, self._pad.background)
 
     def load(self, under: Upload | None) -> Updates:
-        image = small(under[1]) if under else self._paper()
+        image = to_paint_on(under[1]) if under else self._paper()
         if under:  # its entry may be deleted from the history meanwhile
             link_or_copy(under[1], kept := self.bench.site.new_folder() / "under")
             under = under[0], kept
@@ -91,7 +91,7 @@ class Redraw:
         if not ((entry := self.stage.entry) and entry.pictures and entry.step is not None):
             raise InputError("Draw a picture first. A part of it can then be redrawn.")
         self.of = entry, (result := entry.pictures[self.stage.picked])
-        yield {self.box: gr.update(visible=True), self.editor.canvas: small(entry.path(result.file))}
+        yield {self.box: gr.update(visible=True), self.editor.canvas: to_paint_on(entry.path(result.file))}
         for input in entry.inputs:
             if self.pad and input.file == result.input:
                 yield self.pad.load((input.name, entry.path(input.file)))
