@@ -13,6 +13,7 @@ from PIL import Image
 from studio.data.pictures import line_art
 from studio.data.pictures.buckets import MAX_ASPECT
 from studio.data.snapshot import read_snapshot
+from studio.errors import StudioError
 from studio.runs.folder import Run
 
 SIDE = 512
@@ -33,8 +34,14 @@ class Pad:
     is_label_map: bool
 
 
+_PLAIN = Pad((SIDE, SIDE), _WHITE, [_BLACK], False)
+
+
 def pad_for(run: Run) -> Pad:
-    return _pad(run.data, run.record().created)
+    try:
+        return _pad(run.data, run.record().created)
+    except (StudioError, OSError):  # the weights can be tried and exported without the run's copy of its data
+        return _PLAIN
 
 
 @lru_cache(32)
@@ -42,7 +49,7 @@ def _pad(data: Path, created: float) -> Pad:
     """`created` tells a run from a deleted one that had its name."""
     inputs = [item.input for item in read_snapshot(data).training if item.input]
     if not inputs:
-        return Pad((SIDE, SIDE), _WHITE, [_BLACK], False)
+        return _PLAIN
     aspect = min(MAX_ASPECT, max(1 / MAX_ASPECT, median(one.size[0] / one.size[1] for one in inputs)))
     size = round(SIDE * min(1, aspect)), round(SIDE / max(1, aspect))
     images = [_thinned(one.load(SIDE), SIDE) for one in inputs[:: math.ceil(len(inputs) / _MOST_INPUTS)]]

@@ -7,9 +7,13 @@ The tests in tests/ui and tests/browser exercise all of them.
 """
 
 import secrets
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gradio import Blocks, networking, tunneling
+from gradio.context import LocalContext
+from gradio.renderable import Renderable
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
@@ -62,8 +66,18 @@ async def session_of(request: Request) -> str:
     return str((await request.json()).get("session_hash", ""))
 
 
-def show_no_progress_on_renders(blocks: Blocks) -> None:
-    """`gr.render` lacks the argument `show_progress_on`. An editor inside one would otherwise keep uploading itself."""
+def _render_and_keep_listeners(renderable: Renderable, *values: Any) -> None:
+    """Gradio would delete the last render's at once, and answer with an error the events that are on their way."""
+    session = LocalContext.blocks_config.get()
+    for listener in session.fns.values() if session else ():
+        if listener.rendered_in is renderable:
+            listener.rendered_in = None
+    renderable.apply(*values)
+
+
+def adjust_renders(blocks: Blocks) -> None:
     for listener in blocks.fns.values():
         if listener.renderable:
+            listener.fn = partial(_render_and_keep_listeners, listener.renderable)
+            # `gr.render` lacks this argument. An editor inside one would keep uploading itself without it.
             listener.show_progress_on = []

@@ -29,7 +29,7 @@ from studio.ui.api import add_endpoints
 from studio.ui.forms.bridge import PLAIN, view
 from studio.ui.forms.train import TrainForm
 from studio.ui.forms.use import UseForm
-from studio.ui.gradio_internals import session_of, show_no_progress_on_renders
+from studio.ui.gradio_internals import adjust_renders, session_of
 from studio.ui.guard import LOOPBACK, Gate
 from studio.ui.page import Site
 from studio.ui.scratch import launch_folder
@@ -62,7 +62,7 @@ def build(site: Site) -> gr.Blocks:
                 with gr.Tab(name.capitalize(), id=name, render_children=True):
                     FORMS[name](site) if name in FORMS else view(name)
         add_endpoints(site)
-    show_no_progress_on_renders(blocks)
+    adjust_renders(blocks)
     return blocks
 
 

@@ -29,7 +29,7 @@ def chromium():
 
 @pytest.fixture
 def visit(chromium):
-    """Opens an address in a new window. A script error in any of them fails the test."""
+    """Opens an address in a new window. A script error or a server error in any of them fails the test."""
     opened = []
 
     def open_window(address):

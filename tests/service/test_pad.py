@@ -53,3 +53,10 @@ def test_a_line_drawing_gives_its_paper_and_ink(paper, ink, tmp_path):
 def test_smooth_greys_are_no_label_map(tmp_path):
     pad = pad_of(Image.linear_gradient("L"), tmp_path)
     assert (pad.is_label_map, pad.background, len(pad.colours)) == (False, "#ffffff", 8)
+
+
+def test_a_run_that_has_lost_its_data_gets_black_on_white(tmp_path):
+    (run := Run(tmp_path)).write_record(
+        RunRecord(recipe="pairs", preset="", dataset="", created=0, examples=1, settings={})
+    )
+    assert pad_for(run) == Pad((512, 512), "#ffffff", ["#000000"], False)

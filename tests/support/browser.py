@@ -8,6 +8,7 @@ class Browser:
         self.page, self.errors = chromium.new_context(viewport={"width": 1366, "height": 768}).new_page(), []
         self.page.set_default_timeout(60_000)
         self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+        self.page.on("response", lambda answer: answer.status == 500 and self.errors.append(answer.url))
         self.page.on("dialog", lambda dialog: dialog.accept())
         self.requested = []
         self.page.on("request", lambda request: self.requested.append(request.url))

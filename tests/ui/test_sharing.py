@@ -123,6 +123,20 @@ def test_a_viewer_fires_no_event_and_fetches_no_picture_of_the_owners_forms(laun
     assert stored(studio) == before
 
 
+def test_an_event_of_a_form_that_has_just_been_replaced_is_still_answered(launched, run, shared):
+    owner, events = Visitor(shared, "owner"), []
+    owner.ask(tab="use", run=run.name)
+    render = [number for number, listener in launched[0].fns.items() if listener.renderable][-1]
+    for _ in range(2):
+        owner.fire(render)
+        events.append(
+            {event["id"] for event in owner.outcome()["render_config"]["dependencies"] if event["backend_fn"]}
+        )
+
+    assert events[0].isdisjoint(events[1])
+    assert owner.fire(min(events[0])).status_code == 200
+
+
 def launched_endpoints(site):
     names = [name[1:] for name in Visitor(site, "owner").http.get("gradio_api/info").json()["named_endpoints"]]
     assert {"upload", "plan", "start", "poll", "stop", "download"} <= set(names)

@@ -88,7 +88,8 @@ class Bench:
 
         given = {self.checkpoint, *inputs, *(one.upload for one in editors), *(self.fields.components if tries else ())}
         attach = after_reading(editors, events) if editors else partial(gr.on, events)
-        done = refresh(attach(listener, given, [*outputs], **QUIET | options))
+        # Unprocessed, because the list of checkpoints may be another run's by now, and the settings check the rest.
+        done = refresh(attach(listener, given, [*outputs], preprocess=False, **QUIET | options))
         if tries:
             self.fields.mark(done)
 
