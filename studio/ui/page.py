@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import uuid
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -128,6 +128,7 @@ class Window:
     """As it was last sent."""
     pending: deque[Callable[["Page"], None]] = field(default_factory=deque)
     """What listeners have left for its next request. Requests take turns, so that none can undo another."""
+    forms_filled: Counter[object] = field(default_factory=Counter)
 
 
 @dataclass

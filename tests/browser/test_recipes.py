@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from studio.data.described import sample
 from studio.runs import history
 from tests.support.pictures import write
+from tests.support.running import trained
 from tests.support.small import CHAT, QUANTUM, ROWS, quick_detect, quick_prior, write_rows, write_trays
 
 pytestmark = pytest.mark.browser
@@ -97,6 +98,13 @@ def test_from_labelled_photos_to_counts(user, studio, small, tmp_path):
     expect(user.see("#results img")).to_have_count(2)
     expect(user.see("#table")).to_contain_text("new/b/t.jpg")
     expect(user.see("#stage .warning")).to_contain_text("cut.jpg")
+
+    (tmp_path / "book.txt").write_text("to be or not " * 300)
+    book = trained(studio, "quantum-lm-small", tmp_path / "book.txt", QUANTUM | {"steps": 2})
+    user.field("Run").select_option(book.name)  # other kinds of component, in the same places
+    user.fill("Opening", "to be")
+    user.press("Write")
+    expect(user.see("#talk .bot", "Step 2")).to_contain_text("to be")
 
 
 @pytest.mark.slow

@@ -33,6 +33,21 @@ def page_of(site: Site, request: gr.Request) -> Page:
     return Page(site, site.window(request.session_hash).state.model_copy(deep=True), "owner")
 
 
+def form(site: Site, signal: Any, fill: Callable[[Page], None]) -> None:
+    """A place that `fill` puts components into, anew at each signal.
+
+    The browser hands each new component's properties to whichever stood in its position, and one of another kind
+    then fails and stops the page. So the forms take turns between two positions.
+    """
+
+    @gr.render(triggers=[signal], show_progress="hidden")
+    def render(request: gr.Request) -> None:
+        (filled := site.window(request.session_hash).forms_filled)[fill] += 1
+        places = [gr.Column(visible=turn == filled[fill] % 2) for turn in range(2)]
+        with places[filled[fill] % 2]:
+            fill(page_of(site, request))
+
+
 def tell(site: Site, request: gr.Request, action: Callable[[Page], None]) -> None:
     site.window(request.session_hash).pending.append(action)
 

@@ -35,7 +35,7 @@ class Stage:
             object_fit="contain",
             elem_id="results",
         )
-        self.table = gr.Dataframe(interactive=False, visible=False, max_height=190, buttons=[], elem_id="table")
+        self.table = gr.Dataframe(interactive=False, visible=False, max_height=400, buttons=[], elem_id="table")
         self.outputs = [self.single, self.slider, self.gallery, self.table]
 
     def listen(self, result_changed: object) -> None:

@@ -8,7 +8,7 @@ import gradio as gr
 from studio.errors import InputError
 from studio.settings import SettingInfo, Settings
 from studio.ui.draft import Draft, form_key, read_draft
-from studio.ui.forms.bridge import act, page_of, view
+from studio.ui.forms.bridge import act, form, view
 from studio.ui.forms.fields import Fields
 from studio.ui.page import Page, Site
 from studio.ui.views import own_files, train
@@ -57,7 +57,7 @@ class TrainForm:
             with gr.Column():
                 presets = view("train")
                 with gr.Column(elem_classes="needs-form"):
-                    gr.render(triggers=[presets.change], show_progress="hidden")(self.render)
+                    form(site, presets.change, self.fill)
                     self._add_tools()
             with gr.Column(elem_classes=["card", "plan"]):
                 view("train_plan")
@@ -83,9 +83,8 @@ class TrainForm:
                 act(self.site, named, train.look_in, [folder])
             view("train_models")
 
-    def render(self, request: gr.Request) -> None:
+    def fill(self, page: Page) -> None:
         """For the dataset and the preset that the browser shows. The listeners below act on those and no others."""
-        page = page_of(self.site, request)
         draft = read_draft(page)
         if not draft.dataset:
             return

@@ -6,7 +6,7 @@ import gradio as gr
 
 from studio.service import results
 from studio.ui.forms.bench import Bench
-from studio.ui.forms.bridge import QUIET, act, page_of, view
+from studio.ui.forms.bridge import QUIET, act, form, page_of, view
 from studio.ui.forms.pictures import PictureTrial
 from studio.ui.forms.talk import TextTrial
 from studio.ui.page import Page, Site
@@ -31,7 +31,7 @@ class UseForm:
                     view("use_download")
             view("use_notes")
             with gr.Column(elem_classes="needs-form"):
-                gr.render(triggers=[heading.change], show_progress="hidden")(self.render)
+                form(site, heading.change, self.fill)
             view("use_kept")
             view("use_jobs")
         latest: dict[str, Any] = QUIET | {"trigger_mode": "always_last", "preprocess": False}
@@ -65,8 +65,7 @@ class UseForm:
             gr.update(choices=[*chosen.precisions], value=wanted),
         )
 
-    def render(self, request: gr.Request) -> None:
-        page = page_of(self.site, request)
+    def fill(self, page: Page) -> None:
         if not ((run := page.run()) and run.checkpoints()):
             return
         bench = Bench(self.site, run, self.checkpoint)
