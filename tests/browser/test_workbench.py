@@ -128,3 +128,6 @@ def test_a_tab_follows_its_run_through_a_rename_and_options_stay_with_their_run(
     expect(user.page.get_by_role("link", name="Download LoRA")).to_have_count(0)
     user.field("Run").select_option(run.name)
     expect(user.field("Prompt")).to_have_value("")
+    trained(studio, "images-starter", pairs, quick | {"steps": 1})
+    expect(user.field("Run").locator("option")).to_have_count(2)
+    expect(user.field("Run")).to_have_value(run.name)

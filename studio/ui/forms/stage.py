@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 
@@ -22,8 +23,11 @@ class Stage:
         self.bench, self._shown = bench, ("", 0, "")
         self.entry: Entry | None = None
         self.picked = 0
-        self.single = gr.Image(interactive=False, visible=False, buttons=["fullscreen"], elem_classes="result")
-        self.slider = gr.ImageSlider(interactive=False, visible=False, buttons=["fullscreen"], elem_classes="result")
+        large: dict[str, Any] = {"interactive": False, "visible": False, "min_width": 280}
+        with gr.Row(elem_id="large"):
+            self.single = gr.Image(buttons=["fullscreen"], elem_classes="result", **large)
+            self.slider = gr.ImageSlider(buttons=["fullscreen"], elem_classes="result", **large)
+            self.table = gr.Dataframe(max_height=400, buttons=[], elem_id="table", **large)
         self.gallery = gr.Gallery(
             label="Results",
             show_label=False,
@@ -35,7 +39,6 @@ class Stage:
             object_fit="contain",
             elem_id="results",
         )
-        self.table = gr.Dataframe(interactive=False, visible=False, max_height=400, buttons=[], elem_id="table")
         self.outputs = [self.single, self.slider, self.gallery, self.table]
 
     def listen(self, result_changed: object) -> None:

@@ -19,6 +19,13 @@ document.addEventListener("click", ({ target }) => target.dataset?.fires && sign
 
 document.addEventListener("diptych-refresh", () => waiting > 1 || ask());
 
+// What is chosen in the history appears above it, which may be out of sight.
+document.addEventListener("click", ({ target }) => {
+  const stage = target.closest(".history .tries button") && document.getElementById("stage");
+  const { top, bottom } = stage?.getBoundingClientRect() ?? {};
+  if (top + bottom < 0) stage.scrollIntoView({ block: "nearest", behavior: "smooth" });
+});
+
 // A number field drops a comma, so that 0,7 would become 7.
 document.addEventListener("beforeinput", (event) => {
   if (event.data !== "," || event.target.type !== "number" || event.target.step === "1") return;

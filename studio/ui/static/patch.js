@@ -25,12 +25,14 @@ function patchNode(old, fresh) {
     return;
   }
   const stated = (node) => (node.nodeName === "SELECT" ? defaultChoice(node) : node.defaultValue);
-  const [before, after] = [stated(old), stated(fresh)];
+  const [before, after, shown] = [stated(old), stated(fresh), old.value];
   patchAttributes(old, fresh);
   patchChildren(old, fresh);
   const typing = old === document.activeElement && ["text", "textarea"].includes(old.type);
   if (old.type === "checkbox") old.checked = old.defaultChecked;
   else if (after !== undefined && before !== after && !typing && old.type !== "file") old.value = after;
+  // The choice stays with its position, which a new option may have given to another name.
+  else if (old.nodeName === "SELECT" && old.value !== shown) old.value = shown;
 }
 
 function patchChildren(old, fresh) {
