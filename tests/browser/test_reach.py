@@ -1,4 +1,4 @@
-"""The rendered tabs on a phone, by keyboard, and after a restart."""
+"""The tabs on a phone, by keyboard, and after a restart."""
 
 import pytest
 from playwright.sync_api import expect
@@ -45,6 +45,8 @@ def test_nothing_is_wider_than_a_phone(visit, studio, toy, pairs, quick, bases):
         for section in range(4):
             owner.see(".tools summary").nth(section).click()
         fits(owner, ".tile")
+        owner.tab("Train")
+        fits(owner, "#setting-steps")
         for window in (owner, viewer):
             window.tab("Runs")
             fits(window, "button.current")
@@ -58,6 +60,47 @@ def test_nothing_is_wider_than_a_phone(visit, studio, toy, pairs, quick, bases):
             window.press("Compare")
             fits(window, ".compared img")
         release.set()
+        owner.tab("Use")
+        fits(owner, "#pad canvas")
+
+
+def test_the_main_job_by_keyboard(user, studio, pairs, quick):
+    def tab_to(target):
+        expect(target).to_be_attached()
+        for _ in range(150):
+            user.page.keyboard.press("Tab")
+            if target.evaluate("one => one === document.activeElement"):
+                return
+        pytest.fail(f"Tab never reached {target}")
+
+    def enter(target):
+        tab_to(target)
+        user.page.keyboard.press("Enter")
+
+    def choose_files(zone, files):
+        with user.page.expect_file_chooser() as chooser:
+            enter(user.see(zone).locator("input[type=file]").first)
+        chooser.value.set_files(files)
+
+    studio.save_preset("Tiny", "pairs-starter", quick | {"base": "starter"})
+    choose_files(".zone.main", sorted(pairs.iterdir()))
+    enter(user.button("Next: Train →"))
+    expect(user.see(".preset .fit").first).to_be_visible()
+    tab_to(user.see(".preset.on"))
+    user.page.keyboard.press("End")
+    expect(user.see(".preset.on")).to_contain_text("Tiny")
+    user.ready()
+    tab_to(user.field("Steps"))
+    user.page.keyboard.type("2")
+    enter(user.button("Start"))
+    expect(user.see("#status")).to_have_text("finished")
+    enter(user.button("Next: Use →"))
+    user.ready()
+    choose_files("[data-view=use_drop]", pairs / "0_input.png")
+    for name, ending in (("Save the result", ".png"), ("Download LoRA", "step2.safetensors")):
+        with user.page.expect_download() as saved:
+            enter(user.page.get_by_role("link", name=name))
+        assert saved.value.suggested_filename.endswith(ending)
 
 
 def test_arrows_walk_the_gallery_and_a_caption_outlasts_a_restart_and_a_new_login(visit, studio, tmp_path):
