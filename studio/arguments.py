@@ -60,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     command("rename", "give a run another name", "run", "name")
     relocate = command("relocate", "tell a run where a model that it is built on has moved to", "run", "path")
     relocate.add_argument("--setting", default="", help="which model it is, such as base (default: found out)")
-    command("delete", "delete a run with its checkpoints and exports", "run")
+    command("delete", "delete a run with its checkpoints, exports and history", "run")
     command("compare", "set runs side by side").add_argument("runs", nargs="+", metavar="RUN")
     report = command("report", "write a run's HTML report and its metrics as CSV", "run")
     grid = command("grid", "draw one input at every kept checkpoint and several strengths", "run", settable=True)

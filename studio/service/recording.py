@@ -15,6 +15,7 @@ from studio.runs import history
 from studio.runs.folder import Run
 from studio.runs.history import Entry, Result
 from studio.runs.outputs import read_settings
+from studio.runs.sketch import Sketch, keep_sketch
 from studio.service.batch import Batch, Upload
 from studio.service.zip_stream import zip_stream
 from studio.settings import Settings
@@ -58,6 +59,8 @@ class Recording:
     text: str
     follows: str
     live: bool
+    sketch: Sketch | None = None
+    """What a reduced input was made from, so that it can be reopened at its full size."""
 
     def _made(self, make: Callable[[Path], list[Path]], folder: Path) -> tuple[list[Path], str]:
         """The files, and why the work ended early if it did."""
@@ -102,8 +105,10 @@ class Recording:
                 inputs=[*inputs.values()],
                 results=results,
                 left_out=left_out,
-                **vars(self),
+                **{key: value for key, value in vars(self).items() if key != "sketch"},
             )
+            if self.sketch:
+                keep_sketch(self.sketch, stage)
             history.write_entry(entry, stage)
         return entry
 

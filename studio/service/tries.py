@@ -16,6 +16,7 @@ from studio.progress import Progress
 from studio.runs import history
 from studio.runs.folder import Run
 from studio.runs.history import Entry
+from studio.runs.sketch import Sketch
 from studio.service import results, trying
 from studio.service.batch import Batch, Upload, batch_of_paths, batch_of_uploads
 from studio.service.boundary import Boundary
@@ -112,10 +113,11 @@ class Tries:
         replaces: str = "",
         live: bool = False,
         grid: bool = False,
+        sketch: Sketch | None = None,
     ) -> Job[Entry]:
         """Tries a text or uploads, and keeps the outcome in the run's history. A grid needs no input.
 
-        The caller may delete the uploads, and the files that options name, as soon as this returns.
+        The caller may delete the uploads, and the files that options name, as soon as this returns, but not a sketch's.
         """
         steps = _grid_steps(run) if grid else [results.choose_step(run, step)]
         parsed = self._options(run, options)
@@ -127,7 +129,7 @@ class Tries:
         self._check_uploads(run, uploads)
         if follows:
             history.read_entry(run, follows)
-        recording = Recording(None if grid else steps[0], given_options(parsed), text, follows, live)
+        recording = Recording(None if grid else steps[0], given_options(parsed), text, follows, live, sketch)
         scratch = Path(tempfile.mkdtemp(dir=scratch_folder()))
 
         def work(run: Run, progress: Progress) -> Entry:

@@ -97,6 +97,8 @@ class ViewState(BaseModel):
     example: int = 0
     checkpoint: int | None = None
     options: dict[str, str] = {}
+    typed: dict[str, dict[str, str]] = {}
+    """The options on the Use tab, under the time at which their run was made."""
     tried: str = ""
     """The entry of the run's history that is on show."""
     picked: int = 0

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from studio.runs import history
 from studio.runs.outputs import read_settings
+from studio.runs.sketch import kept_sketch
 from studio.service import Studio
 from studio.ui.server import running
 from tests.support.pictures import write
@@ -67,6 +68,22 @@ def test_the_result_follows_each_stroke_on_the_pad(studio, address, visit, tmp_p
         assert stroked[half].mean() > 0.03
         assert yellowness[half][stroked[half]].mean() > yellowness[half][~stroked[half]].mean() + 200
     assert history.heads(run) == [second]
+
+    user.upload(
+        write(tmp_path / "large", {"site.png": bars(0)[0].resize((1200, 900))}) / "site.png", "[data-view=use_drop]"
+    )
+    dropped = on_show(user, run, second)
+    user.pad_ready()
+    user.stroke("#pad", (0.4, 0.5), (0.6, 0.5))
+    quick_look = on_show(user, run, dropped)
+    user.press("Blank")
+    expect(user.button("Back to your sketch")).to_be_visible()
+    user.see(f"[data-key='{quick_look.id}'] .tile").click()
+    expect(user.button("Back to your sketch")).to_be_hidden()
+    user.pad_ready()
+    user.press("Draw")
+    whole = on_show(user, run, quick_look)
+    assert (pixels(user.saved().path()).shape, whole.options) == ((900, 1200, 3), {})
 
 
 def test_variations_and_a_redrawn_part_are_found_again_after_a_restart(studio, visit, pairs, quick):
@@ -131,3 +148,28 @@ def test_a_tab_follows_its_run_through_a_rename_and_options_stay_with_their_run(
     trained(studio, "images-starter", pairs, quick | {"steps": 1})
     expect(user.field("Run").locator("option")).to_have_count(2)
     expect(user.field("Run")).to_have_value(run.name)
+
+
+def test_a_sketch_that_was_never_sent_is_kept_and_undo_stops_at_its_picture(studio, address, visit, pairs, quick):
+    run = trained(studio, "pairs-starter", pairs, quick | {"steps": 1})
+    user = visit(address)
+    user.tab("Use")
+    user.pad_ready()
+    user.fill("Prompt", "a barn")
+    user.stroke("#pad", (0.5, 0.3), (0.5, 0.7))
+    until(lambda: user.page.wait_for_timeout(50) or kept_sketch(run.folder))
+    user.page.reload()
+    expect(user.field("Prompt")).to_have_value("a barn")
+    user.pad_ready()
+
+    user.press("A held-out input")
+    held_out = on_show(user, run)
+    user.press("Back to your sketch")
+    expect(user.button("Back to your sketch")).to_be_hidden()
+    user.pad_ready()
+    expect(user.see("#pad").get_by_role("button", name="Undo")).to_be_disabled()
+    user.press("Draw")
+
+    drawn = on_show(user, run, held_out)
+    rows, columns = (pixels(drawn.path(drawn.inputs[0].file)).max(axis=2) < 128).nonzero()
+    assert np.ptp(rows) > 200 > 10 > np.ptp(columns)

@@ -1,11 +1,15 @@
 """What the form's components hold is what the run gets."""
 
+from contextlib import nullcontext
+
 import gradio as gr
 import pytest
 
+from studio.errors import InputError
 from studio.presets import SHIPPED, read_preset
 from studio.recipes.registry import get_recipe
 from studio.ui.forms.fields import Fields
+from studio.ui.views.train import sweep_values
 
 
 def form(preset, **changes):
@@ -45,3 +49,21 @@ def test_a_wrong_or_missing_value_is_a_problem_of_its_own_field():
     fields, _, shown = form(read_preset(SHIPPED / "pairs-starter.yaml"))
     wrong = {"rank": None, "steps": 2.5, "lr": "0,1", "layers": []}
     assert fields.problems(fields.changes([*(shown | wrong).values()])).keys() == wrong.keys()
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "values"),
+    [
+        ("lr", "0.001,0.003", ["0.001", "0.003"]),
+        ("lr", "1, 2", ["1", "2"]),
+        ("steps", "256,512", ["256", "512"]),
+        ("trigger", "a, 0,5 | b", ["a, 0,5", "b"]),
+        ("lr", "0,01, 0,05", None),
+        ("lr", "0,01,0,05", None),
+        ("lr", "1,5", None),
+        ("steps", "1,500, 2,500", None),
+    ],
+)
+def test_a_sweep_takes_no_decimal_comma_for_a_separator(key, text, values):
+    with nullcontext() if values else pytest.raises(InputError, match="one number or several"):
+        assert sweep_values(text, get_recipe("pairs").settings.info(key)) == values

@@ -13,13 +13,14 @@ from studio.errors import InputError, StudioError, explain
 from studio.runs.folder import Run
 from studio.runs.history import Entry
 from studio.service import results
-from studio.ui.forms.bridge import QUIET, page_of, refresh, tell
+from studio.ui.forms.bridge import QUIET, act, page_of, refresh, tell
 from studio.ui.forms.editor import Editor, after_reading
 from studio.ui.forms.fields import Fields
-from studio.ui.page import Page, Site, find_run
+from studio.ui.page import Page, find_run
 from studio.ui.views import history
 
 Updates = dict[Any, Any]
+_RUNS_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Event:
 class Bench:
     """One run in one browser tab. Its listeners act on this run and no other, whatever it is called by then."""
 
-    def __init__(self, site: Site, run: Run, checkpoint: gr.Dropdown) -> None:
-        self.site, self.checkpoint, self.recipe = site, checkpoint, results.recipe_of(run)
-        self._name, self._created = run.name, run.record().created
-        self.fields = Fields("option", self.recipe.apply_options, {})
+    def __init__(self, page: Page, run: Run, checkpoint: gr.Dropdown) -> None:
+        self.site, self.checkpoint, self.recipe = page.site, checkpoint, results.recipe_of(run)
+        self._name, self._created, self._reopened = run.name, run.record().created, page.state.reopened
+        self.fields = Fields("option", self.recipe.apply_options, {}, page.state.typed.get(str(self._created)))
 
     @property
     def run(self) -> Run:
@@ -52,6 +53,24 @@ class Bench:
         if folded := [info for info in infos if not info.basic]:
             with gr.Accordion("More options", open=False):
                 self.fields.add(folded)
+
+    def keep_options(self) -> None:
+        """In the browser, so that they outlast a reload and a visit to another run."""
+
+        def keep(page: Page, *values: Any) -> None:
+            others = [one for one in page.state.typed.items() if one[0] != str(self._created)][-_RUNS_KEPT:]
+            page.state.typed = dict([*others, (str(self._created), self.fields.changes(values))])
+
+        changed = [field.change for field in self.fields.components]  # type: ignore[attr-defined]
+        self.fields.mark(act(self.site, changed, keep, self.fields.components, trigger_mode="always_last"))
+
+    def was_reopened(self, event: Event) -> bool:
+        """Whether an entry has been clicked since the last call. Its signal also fires when the form first appears."""
+        before, self._reopened = self._reopened, self.page(event).state.reopened
+        return before != self._reopened
+
+    def shown(self, event: Event) -> Entry | None:
+        return history.entry_of(self.run, self.page(event).state.tried)
 
     def page(self, event: Event) -> Page:
         return page_of(self.site, event.request)

@@ -40,12 +40,13 @@ def form(site: Site, signal: Any, fill: Callable[[Page], None]) -> None:
     then fails and stops the page. So the forms take turns between two positions.
     """
 
-    @gr.render(triggers=[signal], show_progress="hidden")
     def render(request: gr.Request) -> None:
         (filled := site.window(request.session_hash).forms_filled)[fill] += 1
         places = [gr.Column(visible=turn == filled[fill] % 2) for turn in range(2)]
         with places[filled[fill] % 2]:
             fill(page_of(site, request))
+
+    gr.render(triggers=[signal], show_progress="hidden")(render)
 
 
 def tell(site: Site, request: gr.Request, action: Callable[[Page], None]) -> None:

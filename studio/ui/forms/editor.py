@@ -25,16 +25,29 @@ def to_paint_on(path: Path) -> Image.Image:
     return image if max((image := small(path)).size) >= _SHORTEST else ImageOps.contain(image, (_SHORTEST, _SHORTEST))
 
 
+def layer(strokes: Path) -> Image.Image:
+    with Image.open(strokes) as image:
+        return image.convert("RGBA")
+
+
+def _value(picture: Image.Image) -> Any:
+    """A layer ends the editor's history, in which Undo would go back to the picture before.
+
+    It is an empty one, because the editor misplaces what is on it if that picture was larger.
+    """
+    return {"background": picture, "layers": [Image.new("RGBA", picture.size)], "composite": None}
+
+
 class Editor:
     """Once an editor has been the input of a Python listener, it uploads itself again at every change of any event's
-    status, a dozen times for one stroke. So the browser copies the name of the uploaded strokes into a hidden text,
+    status, a dozen times for one stroke. So the browser copies the names of the uploaded layers into a hidden text,
     and listeners take that.
     """
 
     def __init__(self, site: Site, label: str, picture: Image.Image, brush: gr.Brush, elem_id: str) -> None:
         self._site = site
         self.canvas = gr.ImageEditor(
-            picture,
+            _value(picture),
             label=label,
             show_label=False,
             sources=(),  # its own upload would clip a 16-bit picture
@@ -49,15 +62,16 @@ class Editor:
         )
         self.upload = gr.Textbox(visible=False)
 
-    def strokes(self, values: Mapping[Any, Any]) -> Image.Image | None:
-        """Transparent where nothing is painted."""
-        if not (path := values[self.upload]):
-            return None
-        with Image.open(self._site.uploaded([["strokes", path]])[0][1]) as layer:
-            return strokes if (strokes := layer.convert("RGBA")).getbbox() else None
+    def showing(self, picture: Image.Image) -> dict[Any, Any]:
+        return {self.canvas: _value(picture)}
+
+    def strokes(self, values: Mapping[Any, Any]) -> Path | None:
+        """The editor may keep an empty layer beside the one that is painted on. Equal strokes have the same path."""
+        files = [["strokes", path] for path in (values[self.upload] or "").splitlines()]
+        return next((path for _, path in (self._site.uploaded(files) if files else ()) if layer(path).getbbox()), None)
 
 
 def after_reading(editors: Sequence[Editor], events: Sequence[Any]) -> Any:
     """An event that follows any of these, once the editors' strokes are on the server."""
-    script = "(...values) => values.map((value) => value?.layers?.[0]?.path ?? '')"
+    script = r"(...values) => values.map((value) => (value?.layers ?? []).map((layer) => layer.path).join('\n'))"
     return gr.on(events, None, [one.canvas for one in editors], [one.upload for one in editors], js=script).then

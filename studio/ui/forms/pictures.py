@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import gradio as gr
 
@@ -12,12 +13,16 @@ from studio.errors import InputError
 from studio.files import remove
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.history import Entry
+from studio.runs.sketch import Sketch
 from studio.service.held_out import held_out_upload
 from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.forms.bridge import view
-from studio.ui.forms.pad import Redraw, SketchPad
+from studio.ui.forms.pad import SketchPad
+from studio.ui.forms.redraw import Redraw
 from studio.ui.forms.stage import Stage
 from studio.ui.views import history
+
+_QUICKLY = {"variations": 1, "prompts": (), "finish": "stretch"}
 
 
 class PictureTrial:
@@ -53,34 +58,38 @@ class PictureTrial:
         self.grid = gr.Button("Checkpoints by strength", min_width=0, visible=self.trial.draws)
 
     def listen(self) -> None:
-        bench, shown = self.bench, self.stage.outputs
+        bench, shown, fields = self.bench, self.stage.outputs, self.bench.fields.components
         editors = [self.pad.editor] if self.pad else []
-        pad = [one.canvas for one in editors]
+        pad = [*(self.pad.outputs if self.pad else ()), *([self.redraw.box] if self.redraw else ())]
         text = [self.text] if self.text else []
-        entered = [field.submit for field in [*text, *bench.fields.components] if hasattr(field, "submit")]
+        entered = [field.submit for field in [*text, *fields] if hasattr(field, "submit")]
         self.stage.listen(self.result.change)
-        bench.on([self.result.retry], self._reopen, outputs=[*pad, *text, *bench.fields.components], tries=False)
+        bench.on([self.result.retry], self._reopen, (), [*pad, *text, *fields], tries=False, trigger_mode="always_last")
         bench.on([self.go.click, *entered], self._go, text, shown, editors=editors)
-        if redraw := self.redraw:
-            redraw.listen(self.result.edit)
-            bench.on(
-                [self.result.change], lambda _: [redraw.close()] if redraw.of else [], outputs=[redraw.box], tries=False
-            )
-            bench.on([self.grid.click], self._grid, outputs=shown, editors=editors)
+        if self.redraw:
+            self.redraw.listen(self.result.edit)
+            bench.on([self.result.change], lambda _: self._close_redraw(), outputs=[self.redraw.box], tries=False)
+            bench.on([self.grid.click], partial(self._go, grid=True), outputs=shown, editors=editors)
         if self.trial.takes_pictures:
             bench.on([self.drop.upload], self._dropped, outputs=[*pad, *shown], trigger_mode="multiple")
-            bench.on([self.held_out.click], self._held_out, outputs=[*pad, *shown, *bench.fields.components])
-        if self.pad:
-            bench.on([self.blank.click, pad[0].clear], lambda _: self._load(None), outputs=pad, tries=False)
-            settings = bench.recipe.settings.parse_stored(bench.run.record().settings)
-            if isinstance(settings, DiffusionSettings) and settings.direct:  # one step is quick enough for each stroke
-                # Inside gr.render, the editor fires `input` but never `change`.
-                bench.on([pad[0].input], self._follow_stroke, (), shown, editors=editors, trigger_mode="always_last")
+            bench.on([self.held_out.click], self._held_out, outputs=[*pad, *shown, *fields])
+            bench.on([self.result.submit], self._batch_again, outputs=shown)
+        if sketch_pad := self.pad:
+            canvas = sketch_pad.editor.canvas
+            bench.on([self.blank.click, canvas.clear], lambda _: self._load(Sketch()), outputs=pad, tries=False)
+            bench.on([sketch_pad.back.click], lambda _: sketch_pad.load_last(), outputs=pad, tries=False)
+            # Inside gr.render, the editor fires `input` but never `change`.
+            stroked = [*shown, sketch_pad.back]
+            bench.on([canvas.input], self._follow_stroke, (), stroked, editors=editors, trigger_mode="always_last")
 
-    def _load(self, under: Upload | None) -> Iterator[Updates]:
+    def _close_redraw(self) -> Iterator[Updates]:
+        if self.redraw and self.redraw.of:
+            yield self.redraw.close()
+
+    def _load(self, sketch: Sketch) -> Iterator[Updates]:
         self._stroke = None
         if self.pad:
-            yield self.pad.load(under)
+            yield self.pad.load(sketch)
 
     def _inputs(self, event: Event) -> str | list[Upload]:
         if self.pad:
@@ -89,36 +98,43 @@ class PictureTrial:
             if not event.values[self.text].strip():
                 raise InputError("Type something first.")
             return str(event.values[self.text])
-        if not self.trial.takes_pictures:
-            return ""
-        if not (entry := self.stage.entry):
+        return self._shown_inputs() if self.trial.takes_pictures else ""
+
+    def _shown_inputs(self) -> str | list[Upload]:
+        if not self.stage.entry:
             raise InputError(self.trial.hint)
-        return history.inputs_of(entry)
+        return history.inputs_of(self.stage.entry)
 
-    def _go(self, event: Event) -> Iterator[Updates]:
-        yield from self.stage.when_done(event, self.bench.record(event, self._inputs(event)))
+    def _go(self, event: Event, grid: bool = False) -> Iterator[Updates]:
+        yield from self.stage.when_done(event, self.bench.record(event, self._inputs(event), grid=grid))
 
-    def _grid(self, event: Event) -> Iterator[Updates]:
-        yield from self.stage.when_done(event, self.bench.record(event, self._inputs(event), grid=True))
+    def _batch_again(self, event: Event) -> Iterator[Updates]:
+        yield from self.stage.when_done(event, self.bench.record(event, self._shown_inputs()))
 
     def _follow_stroke(self, event: Event) -> Iterator[Updates]:
-        if not (self.pad and self.pad.has_changed(event)) or (self.redraw and self.redraw.of):
+        if not (self.pad and self.pad.note_strokes(event)):
+            return
+        hidden = {self.pad.back: gr.update(visible=False)}
+        settings = self.bench.recipe.settings.parse_stored(self.bench.run.record().settings)
+        in_one_step = isinstance(settings, DiffusionSettings) and settings.direct
+        if not in_one_step or (self.redraw and self.redraw.of):
+            yield hidden
             return
         if self._stroke:
             self._stroke.cancel()  # it may still be waiting for a training
-        shown, input = self.stage.entry, self.pad.input(event, full_size=False)
+        shown, input, sketch = self.stage.entry, self.pad.input(event, full_size=False), self.pad.sketch
         replaces = shown.id if shown and self._stroke else ""
-        options = {"variations": 1, "prompts": (), "finish": "stretch"}
-        self._stroke = self.bench.record(event, [input], options, live=True, replaces=replaces)
+        self._stroke = self.bench.record(event, [input], _QUICKLY, live=True, replaces=replaces, sketch=sketch)
         remove(input[1].parent)
-        yield from self.stage.when_done(event, self._stroke)
+        yield hidden | next(self.stage.when_done(event, self._stroke), {})
 
     def _dropped(self, event: Event) -> Iterator[Updates]:
         uploads = self.bench.site.uploaded(event.data.files)
         job = self.bench.record(event, uploads)
+        yield from self._close_redraw()
         if len(uploads) == 1 and is_picture(uploads[0][0]):
             with suppress(InputError):  # the try reports it
-                yield from self._load(uploads[0])
+                yield from self._load(Sketch(*uploads[0]))
         yield from self.stage.when_done(event, job)
 
     def _held_out(self, event: Event) -> Iterator[Updates]:
@@ -129,12 +145,22 @@ class PictureTrial:
             prompt["prompt"] = self._caption = caption
             yield {self.bench.fields.by_key["prompt"]: caption}
         job = self.bench.record(event, [input], prompt)
-        yield from self._load(input)
+        yield from self._close_redraw()
+        yield from self._load(Sketch(*input))
         yield from self.stage.when_done(event, job)
 
     def _reopen(self, event: Event) -> Iterator[Updates]:
-        if not (entry := history.entry_of(self.bench.run, self.bench.page(event).state.tried)):
+        """The form's first signal brings back only the input, or a later sketch. The browser has kept the options."""
+        entry, clicked, self._stroke = self.bench.shown(event), self.bench.was_reopened(event), None
+        if entry and clicked:
+            values = self.bench.fields.values(entry.options)
+            forced = [self.bench.fields.by_key[key] for key in _QUICKLY] if entry.live else []
+            yield {field: value for field, value in values.items() if field not in forced}
+        if entry and self.text:
+            yield {self.text: entry.text}
+        if not self.pad:
             return
-        yield self.bench.fields.values(entry.options) | ({self.text: entry.text} if self.text else {})
-        if entry.inputs:
-            yield from self._load((entry.inputs[0].name, entry.path(entry.inputs[0].file)))
+        if not clicked and (later := next(self.pad.load_last(after=entry.created if entry else 0), None)):
+            yield later
+        elif entry and len(entry.inputs) == 1:
+            yield self.pad.load_input(entry, entry.inputs[0])

@@ -76,7 +76,8 @@ class Stage:
         if not (self.entry and self.entry.pictures):
             return hidden
         result = self.entry.pictures[self.picked]
-        label, left = history.step_text(self.entry), None
+        label = ", ".join(filter(None, (history.step_text(self.entry), history.caption(self.entry, result))))
+        left = None
         if versus and versus.pictures:
             label, left = f"{history.title(versus)} | {history.title(self.entry)}", versus.path(versus.pictures[0].file)
         elif result.input and self.bench.recipe.trial.draws and self.entry.step is not None:

@@ -118,5 +118,5 @@ class TextTrial:
             yield {self.talk: self._messages(self._entries())}
 
     def _reopen(self, event: Event) -> Iterator[Updates]:
-        if entry := history.entry_of(self.bench.run, self.bench.page(event).state.tried):
+        if self.bench.was_reopened(event) and (entry := self.bench.shown(event)):
             yield self.bench.fields.values(entry.options)

@@ -68,7 +68,7 @@ class UseForm:
     def fill(self, page: Page) -> None:
         if not ((run := page.run()) and run.checkpoints()):
             return
-        bench = Bench(self.site, run, self.checkpoint)
+        bench = Bench(page, run, self.checkpoint)
         with gr.Row(elem_id=f"form-{use.form_key(page, run)}", elem_classes=["card", "bench"]):
             trial = (TextTrial if "text" in bench.recipe.trial.outputs else PictureTrial)(bench)
             with gr.Column(elem_id="options"):
@@ -76,8 +76,7 @@ class UseForm:
                     trial.add_buttons()
                 bench.add_options()
         trial.listen()
-        changed = [field.change for field in bench.fields.components]  # type: ignore[attr-defined]
-        bench.fields.mark(gr.on(changed, None, js="() => {}"))
+        bench.keep_options()
 
         def export(page: Page, step: int, format: str, precision: str) -> None:
             use.export_of(page, bench.run, step, format, precision)

@@ -19,11 +19,11 @@ document.addEventListener("click", ({ target }) => target.dataset?.fires && sign
 
 document.addEventListener("diptych-refresh", () => waiting > 1 || ask());
 
-// What is chosen in the history appears above it, which may be out of sight.
+// What is chosen in the history appears above it, which scrolls back if a third of it is out of sight.
 document.addEventListener("click", ({ target }) => {
   const stage = target.closest(".history .tries button") && document.getElementById("stage");
   const { top, bottom } = stage?.getBoundingClientRect() ?? {};
-  if (top + bottom < 0) stage.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  if (2 * top + bottom < 0) stage.scrollIntoView({ block: "nearest", behavior: "smooth" });
 });
 
 // A number field drops a comma, so that 0,7 would become 7.

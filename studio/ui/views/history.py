@@ -89,7 +89,7 @@ def view(page: Page, run: Run) -> dict[str, Any]:
         words = plural(count, "input") if count > 1 else entry.inputs[0].name if count else entry.text
         return {
             "entry": entry,
-            "title": step_text(entry),
+            "title": "Quick look" if entry.live else step_text(entry),
             "words": words or (found and found[0].options.get("prompt")) or "",
             "picture": found and pictures.tile(page.links, entry.path(found[0].file)),
         }

@@ -1,5 +1,6 @@
 """The Train tab."""
 
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from studio.errors import InputError
 from studio.files import digest_of
 from studio.runs.folder import Run
 from studio.service import Plan, choosing
-from studio.settings import OVERRULED
+from studio.settings import OVERRULED, SettingInfo
 from studio.ui.draft import Draft, form_key, inspected, read_draft
 from studio.ui.page import Page, action, in_background
 from studio.ui.views import own_files
@@ -152,13 +153,26 @@ def measure(page: Page) -> None:
         page.follow("measure", page.studio.measure(draft.preset.name, draft.dataset, draft.values), then)
 
 
+def sweep_values(text: str, info: SettingInfo | None) -> list[str]:
+    """Prompts and lists hold commas of their own, so a bar separates too, and then alone."""
+    if info and info.kind == "number" and "|" not in text:
+        words = [word.strip(",;") for word in text.split()]
+        could_be_one = len(words) > 1 or not info.whole  # as 0,5 and 1,500 are, but not the whole of 256,512
+        for word in words:
+            if re.search(r",0\d", word) or (could_be_one and re.fullmatch(r"\d+,\d+(e-?\d+)?", word)):
+                raise InputError(
+                    f"'{word}' could be one number or several. Write decimals with a point, leave out any separator "
+                    "of thousands, and put a comma and a space between the values."
+                )
+    return [value.strip() for value in text.split("|" if "|" in text else ",") if value.strip()]
+
+
 @action
 def sweep(page: Page, key: str, values: str) -> None:
     draft, studio = read_draft(page), page.studio
     if not draft.dataset:
         raise InputError("Choose a dataset first.")
-    # Prompts and lists hold commas of their own, so a bar separates too, and then alone.
-    each = [value.strip() for value in values.split("|" if "|" in values else ",") if value.strip()]
+    each = sweep_values(values, next((info for info in draft.recipe.settings.infos() if info.key == key), None))
 
     def then(page: Page, runs: list[Run]) -> None:
         page.state.tab, page.state.comparing = "runs", False
