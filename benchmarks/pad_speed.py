@@ -1,7 +1,8 @@
 """Times the sketch pad in a real browser, from lifting the pen until the new result is on the screen.
 
-python -m benchmarks.pad_speed RUN [CHROMIUM'S FLAGS], for a finished run of pairs-quick. The strokes leave one entry in
-its history. The pad draws with WebGL, so a browser without any graphics chip spends the processor's time on that too.
+python -m benchmarks.pad_speed RUN [CHROMIUM'S FLAGS], for a finished run of pairs-quick. The strokes replace its last
+sketch, and leave one entry in its history. The pad draws with WebGL, so a browser without any graphics chip spends the
+processor's time on that too.
 """
 
 import shutil
@@ -39,6 +40,8 @@ def main(run: str, *flags: str) -> None:
         page.get_by_role("tab", name="Use").click()
         page.locator("[data-view=use] select").select_option(run)
         page.wait_for_timeout(15_000)  # for torch and the editor to load
+        page.get_by_role("button", name="Blank").click()
+        page.wait_for_timeout(3000)
         box, seconds = page.locator("#pad canvas").first.bounding_box(), []
         assert box
         for index in range(STROKES + 1):

@@ -2,7 +2,7 @@
 
 pyproject.toml therefore holds Gradio to one minor version. Before raising that, check this file against the new
 source, with such uses in the browser: `data-tab-id` and the path `app_id` in static/studio.js, and the upload path in
-static/uploads.js. ui/forms/editor.py and static/forms.css depend on how the components behave and are built.
+static/uploads.js. ui/forms/editor.py, static/editor.js and static/forms.css depend on how the components are built.
 The tests in tests/ui and tests/browser exercise all of them.
 """
 

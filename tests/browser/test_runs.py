@@ -49,7 +49,9 @@ def test_sweep_two_learning_rates_compare_them_and_export_the_recommended_checkp
     expect(user.see(".history .tile")).to_have_count(3)
     user.see(".history .tile", "6 inputs").click()
     expect(user.see("#results img")).to_have_count(6)
-    assert zipfile.ZipFile(user.saved("Save all").path()).namelist() == [f"{one.stem}_output.png" for one in inputs]
+    assert zipfile.ZipFile(user.saved(f"Save all {len(inputs)}").path()).namelist() == [
+        f"{one.stem}_output.png" for one in inputs
+    ]
     assert {url for url in user.requested if not url.startswith((user.page.url, "data:", "blob:"))} == set()
 
 

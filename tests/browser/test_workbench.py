@@ -68,11 +68,14 @@ def test_the_result_follows_each_stroke_on_the_pad(studio, address, visit, tmp_p
         assert stroked[half].mean() > 0.03
         assert yellowness[half][stroked[half]].mean() > yellowness[half][~stroked[half]].mean() + 200
     assert history.heads(run) == [second]
+    user.see("#pad").get_by_role("button", name="Undo").click()
+    undone = on_show(user, run, second)
+    assert (pixels(undone.path(undone.inputs[0].file))[:, 256:] == 255).all()
 
     user.upload(
         write(tmp_path / "large", {"site.png": bars(0)[0].resize((1200, 900))}) / "site.png", "[data-view=use_drop]"
     )
-    dropped = on_show(user, run, second)
+    dropped = on_show(user, run, undone)
     user.pad_ready()
     user.stroke("#pad", (0.4, 0.5), (0.6, 0.5))
     quick_look = on_show(user, run, dropped)

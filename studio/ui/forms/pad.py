@@ -66,7 +66,7 @@ class SketchPad:
             yield self.load(last)
 
     def note_strokes(self, event: Event) -> bool:
-        """Keeps them in the run's folder, if they have changed. The editor also fires when a picture is put on it."""
+        """Keeps them in the run's folder, if they have changed, and says whether they have."""
         if (strokes := self.editor.strokes(event.values)) == self.sketch.strokes:
             return False
         self.sketch = replace(self.sketch, strokes=strokes)

@@ -78,9 +78,9 @@ class PictureTrial:
             canvas = sketch_pad.editor.canvas
             bench.on([self.blank.click, canvas.clear], lambda _: self._load(Sketch()), outputs=pad, tries=False)
             bench.on([sketch_pad.back.click], lambda _: sketch_pad.load_last(), outputs=pad, tries=False)
-            # Inside gr.render, the editor fires `input` but never `change`.
             stroked = [*shown, sketch_pad.back]
-            bench.on([canvas.input], self._follow_stroke, (), stroked, editors=editors, trigger_mode="always_last")
+            changed = [self.drop.input]  # static/editor.js fires it for the pad, and says why
+            bench.on(changed, self._follow_stroke, (), stroked, editors=editors, trigger_mode="always_last")
 
     def _close_redraw(self) -> Iterator[Updates]:
         if self.redraw and self.redraw.of:

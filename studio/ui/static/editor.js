@@ -1,0 +1,32 @@
+// Spares Gradio's picture editor the frames that nobody needs. Without a graphics chip, as over a remote desktop, they
+// hold up the answer to a stroke by most of a second. The editor announces its PixiJS application under this name.
+
+function lighten(app) {
+  const paper = app.stage.children.flatMap((part) => part.children).find((part) => part.filters?.length);
+  if (paper) paper.filters = null; // a blurred shadow, in every frame; the page's own colour shows the edge instead
+  // It would go on drawing for half a second. Whatever changes next starts it again.
+  app.canvas.addEventListener("pointerup", () => setTimeout(() => {
+    if (!app.renderer) return;
+    app.ticker.stop();
+    app.render();
+  }));
+}
+
+Object.defineProperty(globalThis, "__PIXI_APP__", {
+  configurable: true,
+  set(app) {
+    const init = app.init.bind(app);
+    app.init = async (options) => {
+      await init({ ...options, backgroundColor: 0, backgroundAlpha: 0, antialias: false });
+      app.ticker.addOnce(() => lighten(app));
+    };
+  },
+});
+
+// The pad's own `input` event would make it upload itself twice for each stroke, and ten times for a new picture.
+const padChanged = () => setTimeout(() => signal(document.querySelector("[data-view=use_drop]"), "input"));
+document.addEventListener("pointerdown", ({ target }) => {
+  if (target.matches("#pad canvas")) addEventListener("pointerup", padChanged, { once: true });
+}, true);
+const UNDO_AND_REDO = "#pad .icon-button-wrapper button:not(:last-of-type)"; // the last, Clear, has an event of its own
+document.addEventListener("click", ({ target }) => target.closest(UNDO_AND_REDO) && padChanged(), true);
