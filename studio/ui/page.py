@@ -246,7 +246,9 @@ class Page:
             return None
         if state.run not in ("", run.name):
             self.say(f"The run {state.run} is now called {run.name}.")
-        state.run, state.run_created = run.name, {run.name: (created := run.record().created)}
+        # Not read again if it is known: the folder's name may have passed to another run since it was found.
+        created = state.run_created.get(state.run) or run.record().created
+        state.run, state.run_created = run.name, {run.name: created}
         with self.site.lock:  # the same object each time, because it remembers how much of the metrics it has read
             return _kept(self.site.runs, (run.name, created), run, _RUNS_KEPT)
 

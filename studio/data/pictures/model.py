@@ -33,6 +33,8 @@ class Picture:
     derived: str = ""
     warp: tuple[float, ...] = ()
     """Shift right, shift down (as shares of the size) and scale about the centre."""
+    reference: bool = False
+    """An input that is not meant to line up with its target, such as a material. It keeps its own shape."""
 
     @cached_property
     def ref(self) -> str:
@@ -91,6 +93,12 @@ class Item(Example):
     """Shared by duplicates, which stay on one side of the split."""
     rows: int = 0
     """How many rows of tables describe it."""
+    more_inputs: tuple[Picture, ...] = ()
+    """The second input and those after it."""
+
+    @property
+    def inputs(self) -> tuple[Picture, ...]:
+        return (self.input, *self.more_inputs) if self.input else ()
 
     @property
     def title(self) -> str:
@@ -106,7 +114,7 @@ class Item(Example):
         return [self.caption, self.repeats, *(picture.identity for picture in self.pictures)]
 
     def stored(self) -> dict[str, Any]:
-        passing = {"rows", *(field.name for field in fields(Example))}
+        passing = {"rows", "more_inputs", *(field.name for field in fields(Example))}
         own = {key: value for key, value in vars(self).items() if key not in passing}
         return own | {"identity": digest_of([picture.identity for picture in self.pictures])}
 
@@ -152,6 +160,11 @@ class PictureReport(Listing[Item]):
     @items.setter
     def items(self, items: list[Item]) -> None:
         self.entries = items
+
+    @property
+    def input_count(self) -> int:
+        """Every usable pair has this many."""
+        return max((len(item.inputs) for item in self.usable), default=int(self.paired))
 
     def units(self, entry: Item) -> dict[str, int]:
         return {self.noun: 1, "row": entry.rows} if entry.rows else {self.noun: 1}
