@@ -1,9 +1,28 @@
 """How a recipe's result is tried. The Use tab, `apply` and the history are all built from this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
+
+from studio.data.named import NamedPath
 
 Output = Literal["drawing", "picture", "text", "table"]
+
+
+class FirstInput(NamedPath):
+    """A picture to try on a run that reads several inputs, with those that go with it."""
+
+    more: tuple[NamedPath, ...]
+
+    @classmethod
+    def of(cls, picture: NamedPath, more: Sequence[NamedPath]) -> Self:
+        first = cls(picture, picture.name)
+        first.more = tuple(more)
+        return first
+
+
+def more_inputs_of(input: str) -> tuple[NamedPath, ...]:
+    return input.more if isinstance(input, FirstInput) else ()
 
 
 @dataclass(frozen=True)

@@ -35,12 +35,19 @@ class Result(BaseModel):
     input: str = ""
     options: dict[str, Any] = {}
     """Those that make this one result again."""
+    more_inputs: list[str] = []
+    """The files of its second input and those after it."""
 
     @field_validator("file", "name", "input")
     @classmethod
     def _stays_inside(cls, relative: str) -> str:
         """A run's folder may have come from someone else."""
         return _inside(relative)
+
+    @field_validator("more_inputs")
+    @classmethod
+    def _all_stay_inside(cls, files: list[str]) -> list[str]:
+        return [*map(_inside, files)]
 
     @property
     def suffix(self) -> str:
@@ -58,6 +65,8 @@ class Entry(BaseModel):
     """Those that were given, without any that name a file."""
     text: str = ""
     inputs: list[Result] = []
+    matched_inputs: list[Result] = []
+    """The further inputs that came with `inputs` and were matched to them by name, as opposed to given for all."""
     results: list[Result] = []
     left_out: dict[str, str] = {}
     """The reason for each name that gave no result."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 from studio.files import read_json, staged, write_json
 from studio.runs.folder import Run
+from studio.runs.numbering import numbered, role_title
 from studio.runs.sheet import labelled_sheet
 
 RECORD = "preview.json"
@@ -22,6 +24,7 @@ class Shown:
     input: Image.Image | None = None
     target: Image.Image | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
+    more_inputs: Sequence[Image.Image] = ()
 
 
 def write_previews(
@@ -35,7 +38,8 @@ def write_previews(
     for index, one in enumerate(shown):
         one.output.save(folder / f"{index}_after.png", compress_level=3)
         examples.append({"id": one.id, "caption": one.caption, "scores": one.scores})
-        for role, image in (("input", one.input), ("target", one.target)):
+        inputs = [(numbered("input", number), image) for number, image in enumerate((one.input, *one.more_inputs), 1)]
+        for role, image in (*inputs, ("target", one.target)):
             if image and not (path := run.previews / "examples" / f"{index}_{role}.png").exists():
                 with staged(path, durable=False) as stage:
                     image.save(stage)
@@ -69,9 +73,10 @@ def previewed_examples(run: Run, step: int) -> list[dict[str, Any]]:
 
 
 def preview_files(run: Run, step: int, index: int) -> dict[str, Path]:
-    """Those of input, before, after and target that exist, in that order."""
-    paths = {
-        "input": run.previews / "examples" / f"{index}_input.png",
+    """Those of each input, before, after and target that exist, in that order."""
+    roles = (numbered("input", number) for number in count(1))
+    inputs = ((role, run.previews / "examples" / f"{index}_{role}.png") for role in roles)
+    paths = dict(takewhile(lambda input: input[1].is_file(), inputs)) | {
         "before": run.preview_folder(0) / f"{index}_after.png",
         "after": run.preview_folder(step) / f"{index}_after.png",
         "target": run.previews / "examples" / f"{index}_target.png",
@@ -89,5 +94,5 @@ def contact_sheet(run: Run, step: int, most: int = 4) -> Image.Image | None:
     rows = [files for index in range(most) if "after" in (files := preview_files(run, step, index))]
     if not rows:
         return None
-    columns = [f"after {step:,} steps" if role == "after" else role for role in rows[0]]
+    columns = [f"after {step:,} steps" if role == "after" else role_title(role, rows[0]).lower() for role in rows[0]]
     return labelled_sheet([list(files.values()) for files in rows], columns)

@@ -16,8 +16,8 @@ def _size(path: Path) -> tuple[int, int]:
 def labelled_sheet(
     rows: Sequence[Sequence[Path]], columns: Sequence[str], row_labels: Sequence[str] = (), widest: int = NARROWEST
 ) -> Image.Image:
-    """The columns are equally wide, and each row is as high as its own pictures' shape needs."""
-    sizes = [_size(paths[0]) for paths in rows]
+    """The columns are equally wide, and each row is as high as its last picture's shape needs."""
+    sizes = [_size(paths[-1]) for paths in rows]
     width = min(widest, max(NARROWEST, sizes[0][0]))
     heights = [round(width * height / across) for across, height in sizes]
     font = ImageFont.load_default(width // 11)

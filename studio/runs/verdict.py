@@ -8,6 +8,7 @@ from typing import Literal
 from studio.runs.choice import MARGIN, Criterion, Scores
 from studio.runs.curves import part_names
 from studio.runs.metrics import Row
+from studio.runs.numbering import by_input, has_several
 from studio.runs.shortfalls import LEAST_DECIBELS, in_words, shortfall
 
 Kind = Literal[
@@ -48,12 +49,32 @@ def _gain(before: float, after: float) -> float:
     return (before - after) / max(abs(before), 1e-12)
 
 
-def _ignores_input(row: Mapping[str, float], criterion: Criterion) -> bool:
-    """Only if every figure that has a wrong-input twin says so."""
-    if (wrong := row.get(f"{criterion.metric}_{criterion.twin}")) is None:
-        return False
-    pictures_differ = "psnr_wrong_input" in row and row["psnr"] - row["psnr_wrong_input"] > LEAST_DECIBELS
-    return not pictures_differ and _gain(criterion.cost(wrong), criterion.cost(row[criterion.metric])) < LEAST_GAIN
+def _ignored(row: Mapping[str, float], criterion: Criterion) -> dict[int, bool]:
+    """For each input that had a wrong one to try: whether every figure with a wrong-input twin finds it unused."""
+    pictures = by_input(row, "psnr_wrong_input")
+    return {
+        number: not (number in pictures and row["psnr"] - pictures[number] > LEAST_DECIBELS)
+        and _gain(criterion.cost(wrong), criterion.cost(row[criterion.metric])) < LEAST_GAIN
+        for number, wrong in by_input(row, f"{criterion.metric}_{criterion.twin}").items()
+    }
+
+
+def _named(ignored: Mapping[int, bool]) -> str:
+    *others, last = (str(number) for number, is_ignored in ignored.items() if is_ignored)
+    return f"inputs {', '.join(others)} and {last}" if others else f"input {last}"
+
+
+def _naming_ignored(verdict: Verdict, ignored: Mapping[int, bool]) -> Verdict:
+    """A model that uses only some of its inputs can still be of use, but is not what was asked for."""
+    if not any(ignored.values()) or all(ignored.values()):
+        return verdict
+    said = (
+        f"It does as well with another pair's {_named(ignored)}. Check on the Data tab that those pictures belong to "
+        "their targets. If they do, train for longer; if the targets do not depend on them, leave them out."
+    )
+    if verdict.good:
+        return Verdict("ignoring-input", f"Ignoring {_named(ignored)}", f"{said} {verdict.message}")
+    return replace(verdict, message=f"{verdict.message} {said}")
 
 
 def _change(before: Mapping[str, float], after: Mapping[str, float], criterion: Criterion) -> str:
@@ -127,8 +148,9 @@ def _failure(scores: Scores, criterion: Criterion, at: int, advice: str) -> Verd
     gained = _gain(criterion.cost(scores[0][criterion.metric]), criterion.cost(scores[at][criterion.metric]))
     if gained < -MARGIN:
         return Verdict("no-better", "Worse than before", f"{change} {LOWER_THE_RATE}", usable=False, harmed=True)
-    if _ignores_input(scores[at], criterion):
-        return Verdict("ignoring-input", "Ignoring its input", criterion.twin_advice, usable=False)
+    if (ignored := _ignored(scores[at], criterion)) and all(ignored.values()):
+        which = _named(ignored) if has_several(scores[at]) else "its input"
+        return Verdict("ignoring-input", f"Ignoring {which}", criterion.twin_advice, usable=False)
     if gained < LEAST_GAIN:
         message = f"{change} Try another learning rate, or more steps."
         return Verdict("no-better", "No better than before", message, usable=False)
@@ -161,4 +183,6 @@ def judge(scores: Scores, criterion: Criterion, training: Sequence[Row] = (), ad
         found = Verdict("overfitting", f"Overfitting since step {best:,}", f"{said} {since}")
     else:
         found = _trend(costs, _gain(criterion.cost(scores[0][criterion.metric]), costs[at]), said)
+    if not found.harmed:
+        found = _naming_ignored(found, _ignored(scores[at], criterion))
     return _dated(found, at, last, training)

@@ -28,6 +28,8 @@ class Batch:
     pictures: list[NamedPath] = field(default_factory=list)
     """No two have the same safe stem, so a result's name tells its input."""
     left_out: dict[str, str] = field(default_factory=dict)
+    matched: set[NamedPath] = field(default_factory=set)
+    """The further inputs that came among the pictures."""
 
     def filed(self, made: Iterable[Path], folder: Path) -> dict[Path, NamedPath | None]:
         """Moves results to their inputs' names and folders within `folder`. Gives the input of each, if it has one."""

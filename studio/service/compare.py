@@ -9,6 +9,7 @@ from studio.engine.contract import Recipe
 from studio.errors import InputError
 from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
+from studio.runs.numbering import split_number, with_number
 from studio.runs.previews import drawn_by, preview_files, previewed_examples
 from studio.runs.verdict import scored_by
 from studio.service import results
@@ -22,7 +23,7 @@ class SharedExample:
     id: str
     caption: str
     given: dict[str, Path]
-    """The input and the target, where there are any."""
+    """The inputs and the target, where there are any."""
     results: list[Path]
     """One for each run in `Comparison.drawn`."""
     texts: list[str] = field(default_factory=list)
@@ -59,7 +60,8 @@ def labels_for(names: Iterable[str], recipes: Sequence[Recipe[Any, Any]]) -> dic
     known = {name: score.label for name, score in Recipe.scores.items()}
     for recipe in reversed(recipes):
         known |= recipe.labels() | {info.key: info.title for info in recipe.settings.infos()}
-    return {name: known.get(name) or name.replace("_", " ").capitalize() for name in names}
+    words = {name: known.get(split_number(name)[0]) or name.replace("_", " ").capitalize() for name in names}
+    return {name: with_number(label, name, words) for name, label in words.items()}
 
 
 def find_control(run: Run, key: str, value: str, among: Iterable[Run]) -> Run | None:
@@ -85,6 +87,12 @@ def _facts(run: Run) -> dict[str, Any]:
     return data | settings
 
 
+def _given(files: Sequence[dict[str, Path]]) -> dict[str, Path]:
+    """Those of the first run that has the most inputs."""
+    each = ({role: path for role, path in own.items() if role not in ("before", "after")} for own in files)
+    return max(each, key=len)
+
+
 def _shared_examples(runs: Sequence[tuple[Run, int]]) -> list[SharedExample]:
     places, written = [], []
     for run, drawn in runs:
@@ -93,8 +101,8 @@ def _shared_examples(runs: Sequence[tuple[Run, int]]) -> list[SharedExample]:
         written.append({(e["id"], e["caption"]): e["text"] for e in examples if "text" in e})
     shared = [key for key in written[0] if all(key in texts for texts in written)]
     return [SharedExample(*key, {}, [], [texts[key] for texts in written]) for key in shared] + [
-        SharedExample(*key, {r: files[r] for r in ("input", "target") if r in files}, [p[key]["after"] for p in places])
-        for key, files in places[0].items()
+        SharedExample(*key, _given([place[key] for place in places]), [place[key]["after"] for place in places])
+        for key in places[0]
         if all("after" in place.get(key, {}) for place in places)
     ]
 

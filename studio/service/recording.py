@@ -3,17 +3,19 @@
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from studio.data.named import NamedPath, PortableNames
+from studio.engine.trial import more_inputs_of
 from studio.errors import Cancelled, InputError, StudioError, explain
 from studio.files import PARTIAL, link_or_copy, staged
 from studio.runs import history
 from studio.runs.folder import Run
 from studio.runs.history import Entry, Result
+from studio.runs.numbering import numbered
 from studio.runs.outputs import read_settings
 from studio.runs.sketch import Sketch, keep_sketch
 from studio.service.batch import Batch, Upload
@@ -88,13 +90,15 @@ class Recording:
                 filed = dict.fromkeys(filed, batch.pictures[0])
             used = set(filed.values())
             undone = [picture.name for picture in batch.pictures if stopped and picture not in used]
-            inputs = _keep_inputs([picture for picture in batch.pictures if not stopped or picture in used], stage)
+            tried = [picture for picture in batch.pictures if not stopped or picture in used]
+            inputs, more = _keep_inputs(tried, stage), _keep_more_inputs(tried, stage)
             results = [
                 Result(
                     file=path.relative_to(stage).as_posix(),
                     name=path.relative_to(out).as_posix(),
                     input=inputs[picture].file if picture else "",
                     options=self._options_of(path),
+                    more_inputs=[more[one].file for one in more_inputs_of(picture or "")],
                 )
                 for path, picture in filed.items()
             ]
@@ -103,6 +107,7 @@ class Recording:
                 folder=folder,
                 created=time.time(),
                 inputs=[*inputs.values()],
+                matched_inputs=[kept for picture, kept in more.items() if picture in batch.matched],
                 results=results,
                 left_out=left_out,
                 **{key: value for key, value in vars(self).items() if key != "sketch"},
@@ -113,11 +118,19 @@ class Recording:
         return entry
 
 
-def _keep_inputs(pictures: Sequence[NamedPath], stage: Path) -> dict[str, Result]:
+def _keep_inputs(pictures: Iterable[NamedPath], stage: Path, folder: str = "inputs") -> dict[str, Result]:
     names, kept = PortableNames(), dict[str, Result]()
     for picture in pictures:
         name = names.take(picture.name)
-        (copy := stage / "inputs" / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy := stage / folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(Path(picture), copy)
-        kept[picture] = Result(file=f"inputs/{name}", name=name)
+        kept[picture] = Result(file=f"{folder}/{name}", name=name)
+    return kept
+
+
+def _keep_more_inputs(pictures: Sequence[NamedPath], stage: Path) -> dict[str, Result]:
+    """Each once, however many pictures share it."""
+    kept = dict[str, Result]()
+    for number, column in enumerate(zip(*map(more_inputs_of, pictures), strict=True), 2):
+        kept |= _keep_inputs(dict.fromkeys(column), stage, numbered("inputs", number))
     return kept

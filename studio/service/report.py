@@ -12,6 +12,7 @@ from studio.files import staged, write_csv
 from studio.pages import environment
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run
+from studio.runs.numbering import role_title
 from studio.runs.previews import drawn_by, preview_files, preview_texts, previewed_examples, read_previews
 from studio.runs.verdict import scored_by
 from studio.service import results
@@ -63,6 +64,7 @@ def write_report(run: Run, path: Path) -> None:
             labels=labels_for([*summary["metrics"], *settings], [recipe]),
             scored=scored_by(run.metrics.evaluations(), chosen),
             drawn=step,
+            role_title=role_title,
             device=run.state().device,
             chart=_chart(run),
             examples=examples,

@@ -15,6 +15,7 @@ from studio.errors import InputError
 from studio.files import staged, unused_path
 from studio.progress import Progress
 from studio.runs.folder import Run
+from studio.runs.numbering import by_input
 from studio.runs.previews import preview_files, previewed_examples
 from studio.runs.sheet import labelled_sheet
 from studio.service.batch import Batch, batch_of_paths
@@ -85,11 +86,16 @@ def held_out_example(run: Run, index: int) -> tuple[Path | None, str]:
     return preview_files(run, 0, index).get("input"), examples[index]["caption"]
 
 
-def held_out_input(run: Run, index: int) -> Image.Image | None:
+def previewed_more_inputs(run: Run, index: int) -> dict[int, Path]:
+    """The further inputs of the same example, by their numbers."""
+    return {number: path for number, path in by_input(preview_files(run, 0, index), "input").items() if number > 1}
+
+
+def held_out_input(run: Run, index: int, number: int = 1) -> Image.Image | None:
     """At its own size. None for an input that is derived from its target, at the size of the previews."""
     snapshot = read_snapshot(run.data)
-    input = (snapshot.held_out or snapshot.training)[index].input
-    return input.load() if input and not input.derived else None
+    inputs = (snapshot.held_out or snapshot.training)[index].inputs
+    return inputs[number - 1].load() if inputs and not inputs[number - 1].derived else None
 
 
 def grid_cells(

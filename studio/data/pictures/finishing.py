@@ -1,7 +1,7 @@
 """Brings a picture that a model drew small to the size of its input. Large ones are handled a piece at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,8 @@ from studio.data.pictures.buckets import Size
 from studio.progress import Progress
 
 Box = tuple[int, int, int, int]
-Draw = Callable[[Image.Image], Image.Image]
+Draw = Callable[..., Image.Image]
+"""It takes a picture of the input, and one of each of `Finisher.others`."""
 
 _PIECE = 512
 _WINDOW = 0.1  # of the drawn picture's side
@@ -100,6 +101,8 @@ class Finisher:
     drawn: Image.Image
     """The model's picture of the whole input."""
     progress: Progress
+    others: Sequence[Image.Image] = ()
+    """Further inputs of the same size, from which the same tiles are cut."""
 
     def _in_drawn(self, box: Box) -> tuple[float, float, float, float]:
         (width, height), (across, down) = self.drawn.size, self.input.size
@@ -123,9 +126,10 @@ class Finisher:
         return result
 
     def _tile(self, box: Box, side: int, draw: Draw) -> Image.Image:
-        own = self.input.crop(box)
-        padded = np.pad(np.asarray(own), ((0, side - own.height), (0, side - own.width), (0, 0)), mode="symmetric")
-        tile = _values(draw(Image.fromarray(padded)))[: own.height, : own.width]
+        own, *others = (input.crop(box) for input in (self.input, *self.others))
+        margins = (0, side - own.height), (0, side - own.width), (0, 0)
+        padded = (Image.fromarray(np.pad(np.asarray(one), margins, mode="symmetric")) for one in (own, *others))
+        tile = _values(draw(*padded))[: own.height, : own.width]
         # A tile knows nothing of its neighbours and picks its own overall colour, so that comes from the whole.
         patch = _TRUSTED_PIXELS * max(1, self.input.width / self.drawn.width)
         coarse = max(1, round(own.width / patch)), max(1, round(own.height / patch))

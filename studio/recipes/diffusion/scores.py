@@ -1,5 +1,6 @@
 """How close a preview is to what it should be, and how close one gets with no training."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,6 +11,7 @@ from skimage.metrics import structural_similarity
 
 from studio.data.pictures import edges
 from studio.data.pictures.model import Item
+from studio.runs.numbering import numbered
 
 _BASELINE_PAIRS, _MEAN_SIDE = 48, 64
 
@@ -54,6 +56,12 @@ def palette_match(outputs: Sequence[Image.Image], targets: Sequence[Image.Image]
     return float(np.minimum(_palette(outputs), _palette(targets)).sum())
 
 
+def _lead_of_own(agreement: np.ndarray) -> float:
+    """Of the diagonal over the rest."""
+    others = (agreement.sum() - agreement.trace()) / max(1, agreement.size - len(agreement))
+    return float(agreement.diagonal().mean() - others)
+
+
 @dataclass(frozen=True)
 class Baselines:
     """What the training pairs tell without any training."""
@@ -61,30 +69,47 @@ class Baselines:
     mean: Image.Image
     shared_edges: float
     """How much better an input's edges agree with its own target's than with the others'."""
+    closest: int | None = 0
+    """The position of the input that this is of, which shares the most. None if all are references."""
 
     @classmethod
     def of(cls, training: Sequence[Item]) -> "Baselines":
-        targets, inputs = [], []
+        targets, inputs = [], defaultdict[int, list[np.ndarray]](list)
         for item in training[:: -(-len(training) // _BASELINE_PAIRS)]:
             scale = 2 * edges.SIDE / max(item.target.size)
             size = max(8, round(item.target.size[0] * scale)), max(8, round(item.target.size[1] * scale))
             targets.append(item.target.fitted(size))
-            inputs.append((item.input or item.target).fitted(size))
+            for position, input in enumerate(item.inputs or [item.target]):
+                if not input.reference:
+                    inputs[position].append(_edges(input.fitted(size)))
         mean = np.mean([np.asarray(target.resize((_MEAN_SIDE, _MEAN_SIDE))) for target in targets], axis=0)
-        agreement = np.stack([_edges(one) for one in inputs]) @ np.stack([_edges(one) for one in targets]).T
-        others = (agreement.sum() - agreement.trace()) / max(1, agreement.size - len(agreement))
-        return cls(Image.fromarray(mean.round().astype(np.uint8)), float(agreement.diagonal().mean() - others))
+        drawn = np.stack([_edges(one) for one in targets]).T
+        shared = {position: _lead_of_own(np.stack(own) @ drawn) for position, own in inputs.items()}
+        closest = max(shared, key=shared.__getitem__, default=None)
+        return cls(Image.fromarray(mean.round().astype(np.uint8)), max(shared.values(), default=0.0), closest)
 
 
 @dataclass(frozen=True)
 class DrawnPair:
-    input: Image.Image
+    input: Image.Image | None
+    """None for a reference, which nobody would take for the result."""
     output: Image.Image
     target: Image.Image
     wrong: Image.Image | None = None
     """What the model drew from another pair's input."""
     detailed: Image.Image | None = None
     """The output with the input's detail carried over."""
+    more_inputs: Sequence[Image.Image | None] = ()
+    more_wrong: Sequence[Image.Image | None] = ()
+    """As `wrong`, with each further input exchanged in turn."""
+
+    @property
+    def inputs(self) -> dict[str, Image.Image]:
+        return _by_ending("input", (self.input, *self.more_inputs))
+
+
+def _by_ending(ending: str, pictures: Sequence[Image.Image | None]) -> dict[str, Image.Image]:
+    return {numbered(ending, number): picture for number, picture in enumerate(pictures, 1) if picture}
 
 
 def own_scores(output: Image.Image, target: Image.Image) -> dict[str, float]:
@@ -97,15 +122,15 @@ def pair_scores(pairs: Sequence[DrawnPair], baselines: Baselines) -> dict[str, f
     for pair in pairs:
         found = own_scores(pair.output, pair.target)
         mean = baselines.mean.resize(pair.target.size, Image.Resampling.BICUBIC)
-        others = {"wrong_input": pair.wrong, "input": pair.input, "mean": mean, "detail": pair.detailed}
+        wrong = _by_ending("wrong_input", (pair.wrong, *pair.more_wrong))
+        others = {**wrong, **pair.inputs, "mean": mean, "detail": pair.detailed}
         for ending, picture in others.items():
             if picture:
                 found |= {f"{score.__name__}_{ending}": score(picture, pair.target) for score in (structure, psnr)}
         each.append(found)
     means = {name: fmean(one[name] for one in each) for name in each[0] if all(name in one for one in each)}
     targets = [pair.target for pair in pairs]
-    return means | {
-        "palette_match": palette_match([pair.output for pair in pairs], targets),
-        "palette_match_input": palette_match([pair.input for pair in pairs], targets),
-        "shared_edges": baselines.shared_edges,
-    }
+    means["palette_match"] = palette_match([pair.output for pair in pairs], targets)
+    for ending in pairs[0].inputs:
+        means[f"palette_match_{ending}"] = palette_match([pair.inputs[ending] for pair in pairs], targets)
+    return means | {"shared_edges": baselines.shared_edges}

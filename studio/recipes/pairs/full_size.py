@@ -7,7 +7,7 @@ from statistics import fmean
 from PIL import Image
 
 from studio.data.pictures.buckets import bucket_for, fit
-from studio.data.pictures.finishing import Box, Finisher, letterboxed
+from studio.data.pictures.finishing import Box, Draw, Finisher, letterboxed
 from studio.data.pictures.model import Item
 from studio.progress import Progress
 from studio.recipes.diffusion import scores
@@ -21,11 +21,14 @@ _CLEAR_WIN = 0.005
 class Painter:
     """A model with its prompt and options settled."""
 
-    draw: Callable[[Image.Image], Image.Image]
+    draw: Draw
+    """It takes a picture of each input that lines up with the result. Any references are settled too."""
     round_trip: Callable[[Image.Image], Image.Image]
     resolution: int
-    draw_whole: Callable[[Image.Image], Image.Image] | None = None
+    draw_whole: Draw | None = None
     """For the whole input, if that is drawn in another way than a tile of it."""
+    closest: Callable[[], int] = lambda: 0
+    """Which of the inputs that line up has the detail that is worth carrying over."""
 
 
 @dataclass
@@ -35,20 +38,27 @@ class Drawing:
     input: Image.Image
     painter: Painter
     progress: Progress
+    others: Sequence[Image.Image] = ()
+    """The further inputs that line up. They are cropped to the first one's shape, as in training."""
     drawn: Image.Image = field(init=False)
 
     def __post_init__(self) -> None:
-        self._padded, self._box = letterboxed(self.input, bucket_for(self.input.size, self.painter.resolution))
-        self.drawn = (self.painter.draw_whole or self.painter.draw)(self._padded).crop(self._box)
+        self._inputs = [self.input, *(fit(other, self.input.size) for other in self.others)]
+        size = bucket_for(self.input.size, self.painter.resolution)
+        self._padded, (self._box, *_) = zip(*(letterboxed(input, size) for input in self._inputs), strict=True)
+        self.drawn = (self.painter.draw_whole or self.painter.draw)(*self._padded).crop(self._box)
 
     @property
     def is_large(self) -> bool:
         return self.input.width > self.drawn.width
 
     def finished(self, finish: str, box: Box | None = None) -> Image.Image:
-        finisher, box = Finisher(self.input, self.drawn, self.progress), box or (0, 0, *self.input.size)
+        box = box or (0, 0, *self.input.size)
         if finish == "detail":
-            return finisher.detailed(box, self.painter.round_trip(self._padded).crop(self._box))
+            closest = self.painter.closest()
+            seen = self.painter.round_trip(self._padded[closest]).crop(self._box)
+            return Finisher(self._inputs[closest], self.drawn, self.progress).detailed(box, seen)
+        finisher = Finisher(self.input, self.drawn, self.progress, self._inputs[1:])
         if finish == "tiles":
             return finisher.tiled(box, self.painter.resolution, self.painter.draw)
         return finisher.stretched(box)
@@ -68,10 +78,10 @@ def score_finishes(items: Sequence[Item], painter: Callable[[Item], Painter], pr
     found: dict[str, list[float]] = {finish: [] for finish in FINISHES}
     quiet = Progress(should_stop=progress.should_stop)
     for index, item in enumerate(progress.each("Finding the best finish", items)):
-        input = (item.input or item.target).load()
+        input, *others = (one.load() for one in item.inputs or [item.target] if not one.reference)
         if min(input.size) < 16:
             continue
-        drawing = Drawing(input, painter(item), quiet)
+        drawing = Drawing(input, painter(item), quiet, others)
         box = _window(input.size, drawing.painter.resolution, index)
         target = fit(item.target.load(), input.size).crop(box)
         for finish, values in found.items():

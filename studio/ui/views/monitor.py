@@ -11,6 +11,7 @@ from studio.errors import InputError
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.runs.curves import loss_lines
 from studio.runs.folder import Run, RunState
+from studio.runs.numbering import by_input, numbered, role_title, with_number
 from studio.runs.previews import preview_files, preview_texts, read_previews
 from studio.runs.verdict import scored_by
 from studio.service import results
@@ -30,6 +31,10 @@ def score_cards(
     baselines: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
     now = before | after
+
+    def for_each_input(figures: dict[str, float], first: str, words: str) -> dict[str, float]:
+        return {with_number(words, numbered(first, n), now): value for n, value in by_input(figures, first).items()}
+
     return [
         {
             "name": name,
@@ -38,9 +43,12 @@ def score_cards(
             "before": before[name],
             "after": after.get(name),
             "wrong": after.get(wrong),
+            "wrong_inputs": for_each_input(after, wrong, "wrong input") if wrong else {},
             "better": name in after and (after[name] > before[name]) == higher,
             "beside": {
-                words: now[key] for form, words in (baselines or {}).items() if (key := form.format(name)) in now
+                said: value
+                for form, words in (baselines or {}).items()
+                for said, value in for_each_input(now, form.format(name), words).items()
             },
         }
         for name, (label, unit, wrong, higher) in scores.items()
@@ -70,7 +78,7 @@ def _previews(page: Page, run: Run) -> dict[str, Any] | None:
         return None
     examples = record["examples"]
     index = min(max(page.state.example, 0), len(examples) - 1)
-    gallery = record.get("gallery")
+    gallery, files = record.get("gallery"), preview_files(run, step, index)
     if gallery:
         gallery["pictures"] = [(page.links.file(run.preview_folder(step) / f), text) for f, text in gallery["pictures"]]
     return {
@@ -84,7 +92,8 @@ def _previews(page: Page, run: Run) -> dict[str, Any] | None:
         "held_out": record["held_out"],
         "index": index,
         "example": examples[index],
-        "files": {role: page.links.file(path) for role, path in preview_files(run, step, index).items()},
+        "files": {role: page.links.file(path) for role, path in files.items()},
+        "given": {role: role_title(role, files) for role in files if role not in ("before", "after")},
         "thumbnails": [page.links.file(run.preview_folder(step) / f"{i}_after.png") for i in range(len(examples))],
     }
 

@@ -7,6 +7,7 @@ from studio.errors import InputError
 from studio.files import folder_bytes
 from studio.recipes.registry import get_recipe
 from studio.runs.folder import Run
+from studio.runs.numbering import role_title
 from studio.service import results
 from studio.service.compare import labels_for
 from studio.ui.page import Page, action, paged, viewer_action
@@ -48,6 +49,7 @@ def _comparison(page: Page, names: list[str]) -> dict[str, Any]:
         "plot": {"run": " ".join(names), "steps": 0, "series": series, "log": criterion.lower_is_better},
         "labels": labels,
         "plotted": labels[criterion.metric],
+        "role_title": role_title,
         "link": page.links.file,
     }
 
