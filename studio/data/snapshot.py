@@ -41,7 +41,10 @@ def keep_picture(picture: Picture, folder: Path, originals: Path) -> dict[str, A
                 raise InputError(f"{picture.name} changed while it was being read. Start again.")
     if not (folder / name).exists():
         link_or_copy(originals / name, folder / name)
-    return {field.name: getattr(picture, field.name) for field in fields(picture)} | {"path": name}
+    stored = {field.name: getattr(picture, field.name) for field in fields(picture)} | {"path": name}
+    if not picture.reference:  # so that a run with one input is stored as every release reads it
+        del stored["reference"]
+    return stored
 
 
 def write_examples(
@@ -49,6 +52,8 @@ def write_examples(
 ) -> None:
     def kept(example: Example) -> dict[str, Any]:
         stored = example.stored()
+        if more := stored.get("more_inputs"):
+            stored["more_inputs"] = [keep_picture(picture, folder, originals) for picture in more]
         return stored | {key: keep_picture(p, folder, originals) for key, p in stored.items() if isinstance(p, Picture)}
 
     for path in (folder, originals):
@@ -72,6 +77,7 @@ def check_snapshot(report: Listing[Any], folder: Path) -> None:
     for part, examples in report.parts().items():
         stored = record.get(part, [])
         files = [one[key]["path"] for one in stored for key in (*_SIDES, "picture") if isinstance(one.get(key), dict)]
+        files += [picture["path"] for one in stored for picture in one.get("more_inputs", ())]
         same = [one["identity"] for one in stored] == [example.stored()["identity"] for example in examples]
         if not same or not all((folder / name).is_file() for name in files):
             raise InputError(
@@ -89,6 +95,7 @@ def kept_picture(stored: dict[str, Any], folder: Path) -> Picture:
 def read_snapshot(folder: Path) -> Snapshot:
     def item(stored: dict[str, Any]) -> Item:
         pictures: dict[str, Any] = {side: kept_picture(stored[side], folder) for side in _SIDES if stored[side]}
+        pictures["more_inputs"] = tuple(kept_picture(one, folder) for one in stored.get("more_inputs", ()))
         return Item(**{key: value for key, value in stored.items() if key != "identity"} | pictures)
 
     record = read_parts(folder)

@@ -107,20 +107,25 @@ class Item(Example):
     @property
     def files_used(self) -> Sequence[str]:
         """A picture that came inside a table is not a file, and the account passes over its name."""
-        return [*(picture.name for picture in (self.target, self.input, self.mask) if picture), *self.sources]
+        return [*(picture.name for picture in (self.target, *self.inputs, self.mask) if picture), *self.sources]
 
     @property
     def content(self) -> list[Any]:
-        return [self.caption, self.repeats, *(picture.identity for picture in self.pictures)]
+        return [self.caption, self.repeats, *self._identities]
+
+    @property
+    def _identities(self) -> list[str]:
+        """A reference reaches the model in another shape, so it makes another example."""
+        return [picture.identity + "|reference" * picture.reference for picture in self.pictures]
 
     def stored(self) -> dict[str, Any]:
-        passing = {"rows", "more_inputs", *(field.name for field in fields(Example))}
+        passing = {"rows", *(() if self.more_inputs else ["more_inputs"]), *(field.name for field in fields(Example))}
         own = {key: value for key, value in vars(self).items() if key not in passing}
-        return own | {"identity": digest_of([picture.identity for picture in self.pictures])}
+        return own | {"identity": digest_of(self._identities)}
 
     @property
     def pictures(self) -> list[Picture]:
-        return [self.input, self.target] if self.input else [self.target]
+        return [self.input, *self.more_inputs, self.target] if self.input else [self.target]
 
     @property
     def files(self) -> list[str]:
@@ -170,7 +175,8 @@ class PictureReport(Listing[Item]):
         return {self.noun: 1, "row": entry.rows} if entry.rows else {self.noun: 1}
 
     def detail(self, entry: Item) -> Detail:
-        facts = [" → ".join(picture.ref for picture in entry.pictures), "×".join(map(str, entry.target.size))]  # noqa: RUF001
+        inputs = " + ".join(picture.ref + " (reference)" * picture.reference for picture in entry.inputs)
+        facts = [" → ".join(filter(None, (inputs, entry.target.ref))), "×".join(map(str, entry.target.size))]  # noqa: RUF001
         if entry.mask:
             facts.append("masked")
         if entry.repeats > 1:
@@ -182,6 +188,7 @@ class PictureReport(Listing[Item]):
             {
                 "id": item.id,
                 "input": item.input and item.input.name,
+                "inputs": [picture.name for picture in item.inputs],
                 "target": item.target.name,
                 "caption": with_trigger(item.caption, self.trigger) if self.trigger else item.caption,
                 "mask": item.mask and item.mask.name,
@@ -195,6 +202,7 @@ class PictureReport(Listing[Item]):
     def dump(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for item in self.usable:
-            for role, picture in (("input", item.input), ("target", item.target), ("mask", item.mask)):
+            more = ((f"input{number}", picture) for number, picture in enumerate(item.more_inputs, 2))
+            for role, picture in (("input", item.input), *more, ("target", item.target), ("mask", item.mask)):
                 if picture:
                     picture.load().save(unused_path(folder, f"{item.id}_{role}", ".png"), compress_level=1)
