@@ -97,3 +97,35 @@ def test_overfitting_is_told_from_blowing_up_by_the_training_loss(later_loss, ki
 def test_a_figure_for_which_higher_is_better_is_judged_that_way():
     figures = {0: {"recall": 0.1}, 1: {"recall": 0.8}, 2: {"recall": 0.6}}
     assert judge(figures, Criterion("recall", lower_is_better=False)).title == "Overfitting since step 1"
+
+
+TWO = {"input_count": 2, "psnr": 20, "psnr_wrong_input": 12, "val_loss_wrong_input": 0.9}
+SECOND_USED, SECOND_UNUSED = ({"psnr_wrong_input2": a, "val_loss_wrong_input2": b} for a, b in ((15, 0.7), (19.8, 0.5)))
+FIRST_UNUSED = {"psnr_wrong_input": 20, "val_loss_wrong_input": 0.501}
+
+
+@pytest.mark.parametrize(
+    ("figures", "title", "usable"),
+    [
+        (TWO | SECOND_USED, "Improved", True),
+        (TWO | SECOND_UNUSED, "Ignoring input 2", True),
+        (TWO | FIRST_UNUSED | SECOND_USED, "Ignoring input 1", True),
+        (TWO | FIRST_UNUSED | SECOND_UNUSED, "Ignoring inputs 1 and 2", False),
+        (TWO, "Improved", True),  # all pairs share the second, so it has no wrong one
+        (TWO | FIRST_UNUSED, "Ignoring input 1", False),
+    ],
+)
+def test_the_verdict_names_the_input_that_is_ignored(figures, title, usable):
+    verdict = judge(scores(1, 0.5, **figures), Criterion())
+    assert (verdict.title, verdict.usable, verdict.good) == (title, usable, title == "Improved")
+
+
+def test_only_one_of_several_inputs_need_give_the_lines_and_each_is_a_baseline():
+    pictures = FACADES | TWO | SECOND_USED | {"structure": 0.36, "structure_wrong_input": 0.35}
+    pictures |= {"structure_wrong_input2": 0.02, "structure_input2": 0.4, "palette_match_input2": 0.4}
+
+    good, copied = (judge(scores(1, 0.5, **pictures, psnr_input2=psnr), Criterion()) for psnr in (9, 21))
+
+    assert (good.title, copied.title) == ("Improved", "No better than input 2 unchanged")
+    assert "against 0.02 from another pair's input 2" in good.message
+    assert "A wrong picture costs 8.0 dB for input 1 and 5.0 dB for input 2." in good.message
