@@ -42,7 +42,7 @@ def part_names(index: dict[str, Any]) -> list[str]:
 
 
 def has_weights(part: str) -> bool:
-    return not part.startswith(("tokenizer", "scheduler"))
+    return not part.startswith(("tokenizer", "processor", "scheduler", "guider"))
 
 
 def choose_weights(part: str, names: list[str]) -> list[str]:

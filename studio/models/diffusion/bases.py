@@ -88,7 +88,7 @@ def _from_file(path: Path) -> Base:
     plain = not weight_scales(path, header) and traits.marker in shapes
     first = denoiser.get(_INPUT_LAYER)
     channels = first[1] if first else None
-    if channels not in (None, 4, 8) or any(key.startswith("edm_") for key in shapes):
+    if (channels or 0) % 4 or any(key.startswith("edm_") for key in shapes):
         raise InputError(f"{path.name} is an inpainting or EDM variant of {traits.title}, which Diptych cannot train.")
     v_prediction = "v_pred" in shapes or header.metadata.get("modelspec.prediction_type") == "v"
     keys = "\n".join(shapes)
@@ -96,9 +96,18 @@ def _from_file(path: Path) -> Base:
     parameters = sum(
         math.prod(shape) for key, shape in denoiser.items() if key.endswith((".weight", ".bias", ".scale"))
     )
-    if first and channels == 8:
-        parameters -= math.prod(first) // 2
+    if first:
+        parameters -= math.prod(first) // first[1] * (first[1] - 4)
     return Base(path.name, "file", path, traits, channels, v_prediction, "ztsnr" in shapes, holds, parameters, plain)
+
+
+def channels_problem(name: str, channels: int, inputs: int) -> str:
+    """Why a UNet that is this wide cannot read so many inputs through extra channels. Empty if it can."""
+    if channels in range(4, 4 * inputs + 5, 4):
+        return ""
+    suited = "pairs" if channels == 8 else f"pairs of at least {channels // 4 - 1} inputs"
+    suits = "" if channels % 4 else f", which suits only {suited} without a ControlNet"
+    return f"The base {name} has {channels} input channels{suits}. Choose a plain one, with 4."
 
 
 def folder_shapes(base: Base) -> dict[str, list[int]]:

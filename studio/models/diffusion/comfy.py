@@ -8,6 +8,10 @@ Link = tuple[str, int]
 EXAMPLE_INPUT = "example_input.png"
 
 
+def example_input(position: int) -> str:
+    return f"example_input{position + 1}.png" if position else EXAMPLE_INPUT
+
+
 @dataclass(frozen=True)
 class Node:
     id: str
@@ -25,11 +29,15 @@ class Graph:
         self.nodes[node.id] = {"class_type": kind, "inputs": inputs}
         return node
 
-    def picture(self, size: tuple[int, int]) -> Link:
-        image = self.add("LoadImage", image=EXAMPLE_INPUT)[0]
-        return self.add(
-            "ImageScale", image=image, upscale_method="lanczos", width=size[0], height=size[1], crop="center"
-        )[0]
+    def picture(self, size: tuple[int, int], position: int = 0, crop: str = "center") -> Link:
+        image, (width, height) = self.add("LoadImage", image=example_input(position))[0], size
+        return self.add("ImageScale", image=image, upscale_method="lanczos", width=width, height=height, crop=crop)[0]
+
+    def reference(self, size: tuple[int, int], position: int) -> Link:
+        """With as many pixels as `size` has, in whatever shape the user's picture is."""
+        image, megapixels = self.add("LoadImage", image=example_input(position))[0], size[0] * size[1] / 1024**2
+        scaling = {"upscale_method": "lanczos", "megapixels": max(0.01, round(megapixels, 2)), "resolution_steps": 16}
+        return self.add("ImageScaleToTotalPixels", image=image, **scaling)[0]
 
     def sample_and_save(self, guider: Link, sigmas: Link, latents: Link, vae: Link, seed: int) -> None:
         noise, sampler = (

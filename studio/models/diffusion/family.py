@@ -1,11 +1,12 @@
 """The one interface behind which a family of image models lives."""
 
 import gc
+import hashlib
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -16,6 +17,8 @@ from PIL import Image
 
 from studio import card
 from studio.errors import InputError
+from studio.files import digest_of
+from studio.models.diffusion.catalog import Traits
 from studio.models.diffusion.comfy import Graph
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import Parts
@@ -26,25 +29,49 @@ from studio.models.quantisation import quantise
 
 Tensors = dict[str, torch.Tensor]
 TILE = 512
+_TEXT_PARTS = ("text_encoder", "tokenizer", "processor")
 _SMALL_ENCODER_BYTES = 100 * 10**6  # lost in the margin of any memory plan
 
 
 @dataclass(frozen=True)
 class InputMethod:
-    """How the input picture reaches the model, if there is one."""
+    """How the input pictures reach the model, if there are any."""
 
     reads_input: bool = False
     controlnet: str = ""
     preparation: str = "none"
     strength: float = 1.0
+    inputs: int = 1
+
+
+@dataclass(frozen=True)
+class PromptWithInputs:
+    """What a text encoder that sees the inputs is given."""
+
+    prompt: str | None
+    identity: str
+    """Equal for equal pictures."""
+    pictures: Callable[[], Sequence[Image.Image]] = field(compare=False, repr=False)
+
+
+Text = str | PromptWithInputs | None
+"""All that an embedding depends on. None is "no prompt"."""
 
 
 @dataclass(frozen=True)
 class Conditioning:
     text: Tensors
+    """Shorter texts are padded with zeros."""
     input: torch.Tensor | None
     geometry: torch.Tensor
     """Original height and width, crop top and left, and final height and width."""
+    more_inputs: tuple[torch.Tensor, ...] = ()
+    text_lengths: tuple[int, ...] = ()
+    """Of each example's text, without that padding."""
+
+    @property
+    def inputs(self) -> tuple[torch.Tensor, ...]:
+        return () if self.input is None else (self.input, *self.more_inputs)
 
 
 @dataclass(frozen=True)
@@ -76,6 +103,16 @@ class Request:
     size: tuple[int, int]
     seed: int
     input: Image.Image | None = None
+    more_inputs: tuple[Image.Image, ...] = ()
+
+    @property
+    def inputs(self) -> tuple[Image.Image, ...]:
+        return (self.input, *self.more_inputs) if self.input else ()
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Requests that agree in these can be drawn together."""
+        return self.size, *(input.size for input in self.inputs)
 
 
 @dataclass(frozen=True)
@@ -86,6 +123,11 @@ class Usage:
     file: str
     request: Request
     sampling: Sampling
+    references: tuple[bool, ...] = ()
+    """For each input, whether it is not meant to line up with the result."""
+
+    def is_reference(self, position: int) -> bool:
+        return position < len(self.references) and self.references[position]
 
 
 @dataclass
@@ -100,6 +142,8 @@ class Snippet:
     """What it imports beyond diffusers' own needs."""
     local_models: list[str] = field(default_factory=list)
     """The names of the user's own files that it loads."""
+    notes: list[str] = field(default_factory=list)
+    """Paragraphs for the card."""
 
 
 def to_pixels(image: Image.Image) -> torch.Tensor:
@@ -128,7 +172,7 @@ class Family(ABC):
     def __init__(self, parts: Parts, input_method: InputMethod, device: str, dtype: torch.dtype) -> None:
         self.parts, self.input_method, self.device, self.dtype = parts, input_method, device, dtype
         self.traits = parts.traits
-        self.text_parts = [name for name in parts.names if name.startswith(("text_encoder", "tokenizer"))]
+        self.text_parts = [name for name in parts.names if name.startswith(_TEXT_PARTS)]
         self.concatenates = (
             input_method.reads_input and not input_method.controlnet and self.traits.reads_input_by == "concat"
         )
@@ -138,10 +182,15 @@ class Family(ABC):
         """The VAE stays on the device, for a loss whose gradients flow back through it."""
         self.keeps_text_encoders = False
         """They stay loaded for the next prompt, if the memory plan has room for them beside a picture."""
-        self._encode_text: Callable[[str | None], Tensors] | None = None
+        self._encode_text: Callable[..., Tensors] | None = None
         self._denoiser: Any = None
         self._vae: Any = None
         self._placing: dict[str, Any] = {}
+
+    @classmethod
+    def miniature(cls) -> Any:
+        """A tiny random pipeline of the real classes, which the self-test and the tests save and train on."""
+        raise NotImplementedError
 
     @cached_property
     def place(self) -> Placer:
@@ -180,15 +229,19 @@ class Family(ABC):
         if self._vae is None:
             self._vae = self.parts.load("vae")
             if self.tiled_vae:
-                self._vae.enable_tiling()
-                shrink = self._vae.tile_sample_min_size // self._vae.tile_latent_min_size
-                self._vae.tile_sample_min_size, self._vae.tile_latent_min_size = TILE, TILE // shrink
+                self.enable_tiling(self._vae)
             self._vae.encode, self._vae.decode = _in_fp32(self._vae.encode), _in_fp32(self._vae.decode)
         try:
             yield self._vae.to(self.device)
         finally:
             if not self.keeps_vae:
                 self._vae.to("cpu")
+
+    def enable_tiling(self, vae: Any) -> None:
+        """With tiles of `TILE` pixels."""
+        vae.enable_tiling()
+        shrink = vae.tile_sample_min_size // vae.tile_latent_min_size
+        vae.tile_sample_min_size, vae.tile_latent_min_size = TILE, TILE // shrink
 
     def trim_text_encoder(self, encoder: Any) -> None:  # noqa: B027
         """Removes, before their weights are read, the layers that the pipeline takes nothing from."""
@@ -198,7 +251,7 @@ class Family(ABC):
             return self.parts.load(name, self.dtype)
         return self.parts.load(name, self.dtype, place=place, trim=self.trim_text_encoder).to(self.device)
 
-    def _load_text_encoders(self) -> Callable[[str | None], Tensors]:
+    def _load_text_encoders(self) -> Callable[..., Tensors]:
         """They have the card to themselves or else stay in RAM, and pass through the card a layer at a time."""
         needed = self.traits.text_encoder_bytes(self.dtype.itemsize)
         streams = card.is_card(self.device) and (self._denoiser is not None or needed > card.room())
@@ -211,34 +264,47 @@ class Family(ABC):
             self._encode_text = encode
         return encode
 
-    def encode_texts(self, prompts: Sequence[str | None]) -> Iterator[Tensors]:
-        """Keyed by the pipeline's argument names; None is "no prompt"."""
+    def texts_of(self, request: Request, negative: str = "") -> tuple[Text, Text]:
+        """What the request is drawn towards, and what guidance steers it away from."""
+        if not (self.traits.text_sees_inputs and request.inputs):
+            return request.prompt, negative or None
+        identity = digest_of([(one.size, hashlib.sha256(one.tobytes()).hexdigest()) for one in request.inputs])
+        wanted = PromptWithInputs(request.prompt, identity, lambda: request.inputs)
+        return wanted, replace(wanted, prompt=negative or None)
+
+    def encode_texts(self, prompts: Sequence[Text]) -> Iterator[Tensors]:
+        """Keyed by the pipeline's argument names."""
         encode = self._encode_text or self._load_text_encoders()
         for prompt in prompts:
             with torch.no_grad(), torch.autocast(self.device, enabled=False):
-                encoded = encode(prompt)
+                encoded = (
+                    encode(prompt.prompt, prompt.pictures()) if isinstance(prompt, PromptWithInputs) else encode(prompt)
+                )
             yield {name: value[0].cpu() for name, value in encoded.items()}
 
     def generate(
         self,
         requests: Sequence[Request],
-        texts: Mapping[str | None, Tensors],
+        texts: Mapping[Any, Tensors],
         sampling: Sampling,
         steering: Steering | None = None,
     ) -> list[Image.Image]:
         """Through the stock pipeline, so that a preview is what the user's own tools will make.
 
-        The requests share a size. `steering` is for a single one.
+        The requests share their shapes, and `texts` has those that `texts_of` names. `steering` is for a single one.
         """
         steering = steering or Steering()
         arguments: dict[str, Any] = {}
-        negatives = [steering.negative or None] * len(requests)
-        for prefix, prompts in (("", [r.prompt for r in requests]), ("negative_", negatives)):
-            for name in texts[None]:
-                arguments[prefix + name] = torch.stack([texts[p][name] for p in prompts]).to(self.device, self.dtype)
+        prompts, negatives = zip(*(self.texts_of(request, steering.negative) for request in requests), strict=True)
+        for prefix, each in (
+            ("", [texts[text] for text in prompts]),
+            ("negative_", [texts[text] for text in negatives]),
+        ):
+            for name in each[0]:
+                arguments[prefix + name] = self.batched([one[name].to(self.device, self.dtype) for one in each])
         arguments["generator"] = [torch.Generator().manual_seed(request.seed) for request in requests]
         arguments["width"], arguments["height"] = requests[0].size
-        arguments |= {"num_inference_steps": sampling.steps, "guidance_scale": sampling.guidance}
+        arguments |= {"num_inference_steps": sampling.steps, **self.guidance_arguments(sampling.guidance)}
         stop = self.denoiser.register_forward_pre_hook(lambda *_: self.parts.progress.check())
         with stop, nullcontext() if steering.follow == 1 else self.following(steering.follow), self.vae() as vae:
             vae.enable_slicing()
@@ -249,7 +315,16 @@ class Family(ABC):
                 arguments["latents"] = (noise + offset[:, None, None]).to(self.device, self.dtype)
             if steering.kept:
                 self._keep(steering.kept, vae, pipeline.scheduler)
-            return self.sample(pipeline, [r.input for r in requests if r.input], sampling, arguments)
+            inputs = [input for same in zip(*(request.inputs for request in requests), strict=True) for input in same]
+            return self.sample(pipeline, inputs, sampling, arguments)
+
+    def batched(self, embeddings: list[torch.Tensor]) -> Any:
+        """Those of several requests, as `sample` takes them."""
+        return torch.stack(embeddings)
+
+    def guidance_arguments(self, guidance: float) -> dict[str, float]:
+        """How the pipeline is told the scale of classifier-free guidance, which is off at 1."""
+        return {"guidance_scale": guidance}
 
     def _keep(self, kept: Kept, vae: Any, scheduler: Any) -> None:
         clean = self.encode_target(vae, kept.picture)[None]
@@ -276,6 +351,14 @@ class Family(ABC):
     def takes_guidance(self) -> bool:
         """A distilled model's pipeline never looks at a negative prompt."""
         return True
+
+    def why_no_workflow(self) -> str:
+        """A sentence for the card, if ComfyUI is not known to run this model and input method."""
+        return self.traits.no_workflow
+
+    def kohya_key(self, name: str) -> str:
+        """In a `lora` export, what the keys of one of the modules that `kohya_updates` names begin with."""
+        return "lora_unet_" + name.replace(".", "_")
 
     def input_parts(self) -> dict[str, Any]:
         """The models that the input method's pipeline needs beside those of the base."""
@@ -310,10 +393,12 @@ class Family(ABC):
     @abstractmethod
     def sample(
         self, pipeline: Any, inputs: list[Image.Image], sampling: Sampling, arguments: dict[str, Any]
-    ) -> list[Image.Image]: ...
+    ) -> list[Image.Image]:
+        """`inputs` has the first input of every request, then the second of every request, and so on."""
 
     @abstractmethod
-    def text_encoder(self, parts: dict[str, Any]) -> Callable[[str | None], Tensors]: ...
+    def text_encoder(self, parts: dict[str, Any]) -> Callable[..., Tensors]:
+        """It takes a prompt or None and, where `traits.text_sees_inputs`, the inputs as a second argument."""
 
     @abstractmethod
     def encode_target(self, vae: Any, image: Image.Image) -> torch.Tensor: ...
@@ -347,9 +432,11 @@ class Family(ABC):
     def workflow(self, usage: Usage) -> Graph: ...
 
 
+def family_class(traits: Traits) -> type[Family]:
+    module, _, name = traits.implementation.partition(":")
+    found: type[Family] = getattr(importlib.import_module(f"studio.models.diffusion.families.{module}"), name)
+    return found
+
+
 def open_family(parts: Parts, input_method: InputMethod, device: str, dtype: torch.dtype) -> Family:
-    module, _, name = parts.traits.implementation.partition(":")
-    family: Family = getattr(importlib.import_module(f"studio.models.diffusion.families.{module}"), name)(
-        parts, input_method, device, dtype
-    )
-    return family
+    return family_class(parts.traits)(parts, input_method, device, dtype)

@@ -46,7 +46,8 @@ def target_modules(denoiser: torch.nn.Module, patterns: Iterable[str]) -> list[s
 def attach(denoiser: Any, modules: Collection[str], rank: int, alpha: float, dropout: float, new_columns: bool) -> None:
     if not modules:
         raise InputError("The setting 'layers' names no kind of layer that this base has.")
-    own = {concat.LAYER: concat.RANK} if new_columns else {}
+    inputs = denoiser.config.in_channels // concat.CHANNELS - 1 if new_columns else 0
+    own = {concat.LAYER: inputs * concat.RANK} if new_columns else {}
     config = LoraConfig(
         r=rank,
         lora_alpha=alpha,
@@ -62,7 +63,7 @@ def attach(denoiser: Any, modules: Collection[str], rank: int, alpha: float, dro
     if new_columns:
         layer = denoiser.get_submodule(concat.LAYER)
         layer.lora_dropout[ADAPTER] = torch.nn.Identity()
-        layer.lora_A[ADAPTER].weight.requires_grad_(False).copy_(concat.selector())
+        layer.lora_A[ADAPTER].weight.requires_grad_(False).copy_(concat.selector(inputs))
     fast_lora.use_fast_layers(denoiser)
 
 

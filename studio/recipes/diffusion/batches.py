@@ -1,18 +1,22 @@
 """Builds a batch from cached encodings, and scores the model on it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.utils.rnn import pad_sequence
 
-from studio.data.pictures.buckets import crop_box
+from studio.data.pictures.buckets import Size, bucket_for, crop_box
 from studio.data.pictures.model import Item, Picture
 from studio.engine.schedule import derive_seed
+from studio.files import digest_of
 from studio.models.blocks import to_device
-from studio.models.diffusion.family import Conditioning, Family, Noised, Tensors
+from studio.models.diffusion.family import Conditioning, Family, Noised, PromptWithInputs, Tensors, Text
 from studio.recipes.diffusion.encoded import Encoded, View
+from studio.runs.numbering import numbered
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,48 @@ class Example:
     crop: int | None = None
     """The side of the square that is cut from every one of its pictures, at a place that `seed` decides."""
     direct: bool = False
+    more_inputs: tuple[Picture, ...] = ()
+    reference_side: int | None = None
+    """The resolution at which a reference is read, in its own shape. None where it must have the target's shape."""
+
+    @property
+    def inputs(self) -> tuple[Picture, ...]:
+        return (self.input, *self.more_inputs) if self.input else ()
+
+    def with_input(self, position: int, picture: Picture) -> "Example":
+        first, *more = (picture if at == position else own for at, own in enumerate(self.inputs))
+        return replace(self, input=first, more_inputs=tuple(more))
 
     @property
     def trained_size(self) -> tuple[int, int]:
         return (min(self.crop, self.size[0]), min(self.crop, self.size[1])) if self.crop else self.size
 
+    @property
+    def shapes(self) -> tuple[Size, ...]:
+        """Examples that agree in these can share a batch."""
+        return self.size, *(view.size for view in self.input_views())
+
+    def input_views(self) -> list[View]:
+        views = []
+        for number, picture in enumerate(self.inputs, 1):
+            view = View(numbered("input", number), picture, self.size, self.flipped, picture.reference)
+            if picture.reference and self.reference_side:
+                view = replace(view, size=bucket_for(picture.size, self.reference_side), stretched=False)
+            views.append(view)
+        return views
+
     def views(self) -> dict[str, View]:
-        pictures = {"target": self.item.target, "input": self.input, "mask": self.item.mask if self.masked else None}
+        pictures = {"target": self.item.target, "mask": self.item.mask if self.masked else None}
         if self.direct:
             pictures["pixels"] = self.item.target
-        return {role: View(role, picture, self.size, self.flipped) for role, picture in pictures.items() if picture}
+        others = [View(role, picture, self.size, self.flipped) for role, picture in pictures.items() if picture]
+        return {view.role: view for view in (*others, *self.input_views())}
+
+    def text(self, family: Family) -> Text:
+        if not (family.traits.text_sees_inputs and (views := self.input_views())):
+            return self.caption
+        identity = digest_of([view.identity for view in views])
+        return PromptWithInputs(self.caption, identity, lambda: [view.image() for view in views])
 
     def geometry(self) -> list[int]:
         """The whole picture's, even for a crop: whole pictures are what the model will be asked to draw."""
@@ -88,15 +124,16 @@ def _cropped(example: Example, pictures: Tensors) -> Tensors:
         y, x = top * rows // height, left * columns // width
         return values[:, y : y + down * rows // height, x : x + across * columns // width]
 
-    return {role: window(values) for role, values in pictures.items()}
+    whole = {view.role for view in example.input_views() if view.picture.reference and not view.stretched}
+    return {role: values if role in whole else window(values) for role, values in pictures.items()}
 
 
 def _pictures(example: Example, encoded: Encoded) -> Tensors:
     pictures = {role: encoded.picture(view) for role, view in example.views().items()}
     if example.crop:
         pictures = _cropped(example, pictures)
-    if example.hide_input and "input" in pictures:
-        pictures["input"] = torch.zeros_like(pictures["input"])
+    if example.hide_input:
+        pictures |= {view.role: torch.zeros_like(pictures[view.role]) for view in example.input_views()}
     _, rows, columns = pictures.get("pixels", pictures["target"]).shape
     mask = pictures["mask"] / 255 if "mask" in pictures else torch.ones(1, 1, 1)
     pictures["mask"] = adaptive_avg_pool2d(mask, (rows, columns))
@@ -106,13 +143,16 @@ def _pictures(example: Example, encoded: Encoded) -> Tensors:
 
 
 def load_examples(examples: Sequence[Example], family: Family, encoded: Encoded) -> Loaded:
-    def stacked(each: Sequence[Tensors]) -> Tensors:
-        return {name: to_device(torch.stack([one[name] for one in each]), family.device) for name in each[0]}
+    def stacked(each: Sequence[Tensors], stack: Callable[[list[torch.Tensor]], torch.Tensor]) -> Tensors:
+        return {name: to_device(stack([one[name] for one in each]), family.device) for name in each[0]}
 
-    pictures = stacked([_pictures(example, encoded) for example in examples])
-    text = stacked([encoded[example.caption] for example in examples])
+    pictures = stacked([_pictures(example, encoded) for example in examples], torch.stack)
+    texts = [encoded[example.text(family)] for example in examples]
+    text = stacked(texts, partial(pad_sequence, batch_first=True))
     geometry = to_device(torch.tensor([example.geometry() for example in examples], dtype=torch.float32), family.device)
-    conditioning = Conditioning(text, pictures.get("input"), geometry)
+    more = tuple(pictures[view.role] for view in examples[0].input_views()[1:])
+    lengths = tuple(len(one["prompt_embeds"]) for one in texts)
+    conditioning = Conditioning(text, pictures.get("input"), geometry, more, lengths)
     pixels = pictures["pixels"] / 127.5 - 1 if "pixels" in pictures else None
     return Loaded(pictures["target"], pictures["noise"], conditioning, pictures["mask"], pixels)
 

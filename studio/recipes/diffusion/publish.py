@@ -70,5 +70,6 @@ def publish(family: Family, job: Job, predict: Predict, folder: Path) -> tuple[s
         scores.get(job.step, {}),
         checks,
     )
-    card.write_companions(family, Usage(format, name, job.request, job.sampling), facts, folder)
+    references = tuple(input.reference for input in job.training[0].inputs)
+    card.write_companions(family, Usage(format, name, job.request, job.sampling, references), facts, folder)
     return name, checks

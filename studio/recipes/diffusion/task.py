@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from PIL import Image
 
-from studio.data.pictures.buckets import bucket_for
+from studio.data.pictures.buckets import Size, bucket_for, fit
 from studio.data.pictures.model import Item, with_trigger
 from studio.data.snapshot import read_snapshot
 from studio.engine.contract import Context, Draw, ExportFormat, Loss, ParameterGroup, Task
@@ -22,7 +22,7 @@ from studio.errors import InputError
 from studio.files import unused_path
 from studio.models.blocks import checkpoint_blocks, repeated_blocks
 from studio.models.diffusion import bases, concat, lora
-from studio.models.diffusion.family import InputMethod, Request, Sampling, open_family
+from studio.models.diffusion.family import InputMethod, Request, Sampling, Text, open_family
 from studio.models.diffusion.parts import Parts
 from studio.models.diffusion.steering import Steering
 from studio.recipes.diffusion import publish
@@ -52,6 +52,10 @@ class DiffusionTask(Task, Generic[S]):
     ) -> None:
         self.context, self.settings, self.progress = context, context.settings, context.progress
         self.formats, self.sampling = formats, sampling
+        snapshot = read_snapshot(context.run.data)
+        self.references = tuple(input.reference for input in snapshot.training[0].inputs)
+        """For each input, whether it is not meant to line up with the target."""
+        input_method = replace(input_method, inputs=len(self.references) or 1)
         base = bases.identify(self.settings.base)
         parts = Parts(base, self.settings.base_config, self.progress, self.settings.part_files)
         self.family = open_family(parts, input_method, context.device.kind, context.device.dtype)
@@ -59,7 +63,6 @@ class DiffusionTask(Task, Generic[S]):
         self.family.offload_share = self.settings.offload_share
         self.family.keeps_text_encoders = True
         self.encoded = Encoded(self.family, context.workspace.cache / "encoded", self.progress)
-        snapshot = read_snapshot(context.run.data)
         self.held_out = snapshot.held_out
         self.training = snapshot.training
         self.epoch = [item for item in self.training for _ in range(item.repeats * self.settings.repeats)]
@@ -75,7 +78,29 @@ class DiffusionTask(Task, Generic[S]):
 
     def example(self, item: Item, level: float = 0.5, seed: int = 0) -> Example:
         size = bucket_for(item.target.size, self.settings.resolution)
-        return Example(item, size, level, seed, item.caption, item.input, masked=self.settings.masks)
+        plain = Example(item, size, level, seed, item.caption, item.input, masked=self.settings.masks)
+        return replace(plain, more_inputs=item.more_inputs, reference_side=self._reference_side)
+
+    @property
+    def _reference_side(self) -> int | None:
+        """Extra channels and a ControlNet lie over the target, so only tokens can have a shape of their own."""
+        return self.settings.resolution if self.family.traits.reads_input_by == "reference" else None
+
+    def request(self, example: Example, seed: int) -> Request:
+        inputs = [view.image() for view in example.input_views()]
+        return Request(example.caption or "", example.size, seed, next(iter(inputs), None), tuple(inputs[1:]))
+
+    def as_read(self, image: Image.Image, position: int, size: Size) -> Image.Image:
+        """A user's picture as training would show it to the model, as the input at `position` of a result of `size`."""
+        if not self.references[position]:
+            return fit(image, size)
+        if side := self._reference_side:
+            return fit(image, bucket_for(image.size, side))
+        return image.resize(size, Image.Resampling.LANCZOS)
+
+    def other_requests(self) -> Iterable[Request]:
+        """What else is drawn while it trains, when the text encoder is gone. Only asked if that sees the inputs."""
+        return ()
 
     def validation_examples(self) -> dict[str, list[Example]]:
         """For each held-out figure, the examples that it is the mean loss of."""
@@ -86,8 +111,8 @@ class DiffusionTask(Task, Generic[S]):
         ]
         return {"val_loss": examples} if examples else {}
 
-    def encode(self, examples: Sequence[Example], prompts: Sequence[str] = ()) -> None:
-        texts = self.encoded.encode_prompts([*(example.caption or "" for example in examples), *prompts])
+    def encode(self, examples: Sequence[Example], prompts: Sequence[Text] = ()) -> None:
+        texts = self.encoded.encode_prompts([*(example.text(self.family) for example in examples), *prompts])
         pictures = self.encoded.encode_pictures(view for example in examples for view in example.views().values())
         self.context.run.write_log(
             f"Encoded {plural(pictures, 'picture')} and {plural(texts, 'caption')}; the rest were cached"
@@ -99,10 +124,12 @@ class DiffusionTask(Task, Generic[S]):
         if self.settings.flip:
             examples += [replace(example, flipped=True) for example in examples]
         examples += [example for group in self.validation_examples().values() for example in group]
-        self.encode(examples, [request.prompt for request in self.requests()])
+        requests = [*self.requests(), *(self.other_requests() if self.family.traits.text_sees_inputs else ())]
+        self.encode(examples, [self.family.texts_of(request)[0] for request in requests])
         # Crops of pictures of any shape can share a batch, unless the model may shrink a large input.
-        whole = self.family.traits.reads_input_by == "reference"
-        return [self.example(item).size if whole else self.cropped_example(item).trained_size for item in self.epoch]
+        if self.family.traits.reads_input_by != "reference":
+            return [self.cropped_example(item).trained_size for item in self.epoch]
+        return [self.example(item).shapes if any(self.references) else self.example(item).size for item in self.epoch]
 
     def cropped_example(self, item: Item, level: float = 0.5, seed: int = 0) -> Example:
         return replace(self.example(item, level, seed), crop=self.settings.crop)
@@ -171,10 +198,10 @@ class DiffusionTask(Task, Generic[S]):
         return Loss(each.sum(), len(each))
 
     def _in_batches(self, examples: Sequence[Any]) -> list[list[int]]:
-        """Positions of examples that share a size, no more at once than training takes."""
+        """Positions of examples that share their shapes, no more at once than training takes."""
         alike, most = defaultdict(list), self.settings.at_once
         for position, example in enumerate(examples):
-            alike[example.size].append(position)
+            alike[example.shapes].append(position)
         return [group[start : start + most] for group in alike.values() for start in range(0, len(group), most)]
 
     def evaluate(self) -> dict[str, float]:
@@ -247,7 +274,7 @@ class DiffusionTask(Task, Generic[S]):
 
     def try_request(self, request: Request, options: TryOptions, steering: Steering | None = None) -> Image.Image:
         sampling, steering = self.sampling_for(options), replace(steering or Steering(), negative=options.negative)
-        self.encoded.encode_prompts([request.prompt, options.negative] if options.negative else [request.prompt])
+        self.encoded.encode_prompts(self.family.texts_of(request, options.negative))
         with self._at_strength(options.strength):
             return self.family.generate([request], self.encoded, sampling, steering)[0]
 
@@ -269,7 +296,7 @@ class DiffusionTask(Task, Generic[S]):
 
     def prepare_export(self) -> None:
         self.family.keeps_text_encoders = False
-        self.encoded.encode_prompts([self._export_probe().caption or ""])
+        self.encoded.encode_prompts([self._export_probe().text(self.family)])
 
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         self.encode([probe := self._export_probe()])
@@ -279,11 +306,7 @@ class DiffusionTask(Task, Generic[S]):
             with self.context.device.autocast():
                 return self.family.predict(batch.noised, batch.conditioning)
 
-        fallback = Request(
-            probe.item.caption, probe.size, self.settings.seed, probe.input.fitted(probe.size) if probe.input else None
-        )
+        request = next(iter(self.requests()), None) or self.request(probe, self.settings.seed)
         chosen = next(known for known in self.formats if known.name == format)
-        job = publish.Job(
-            self.context, chosen, precision, step, self.training, next(iter(self.requests()), fallback), self.sampling
-        )
+        job = publish.Job(self.context, chosen, precision, step, self.training, request, self.sampling)
         return publish.publish(self.family, job, predict, folder)

@@ -31,7 +31,7 @@ def _peft_names(updates: Updates, prefix: str) -> Tensors:
 def kohya_tensors(family: Family, updates: Updates) -> Tensors:
     tensors: Tensors = {}
     for name, update in family.kohya_updates(updates).items():
-        key = "lora_unet_" + name.replace(".", "_")
+        key = family.kohya_key(name)
         tensors |= {
             f"{key}.lora_down.weight": update.down,
             f"{key}.lora_up.weight": update.up,

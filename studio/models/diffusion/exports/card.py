@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from studio.models.diffusion.bases import DENOISER_PREFIX, STARTER, STARTER_FOLDER
-from studio.models.diffusion.comfy import EXAMPLE_INPUT
+from studio.models.diffusion.comfy import EXAMPLE_INPUT, example_input
 from studio.models.diffusion.family import Family, Usage
 from studio.models.diffusion.sources import PART_TITLES, config_beside
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
@@ -137,14 +137,48 @@ def _reading_input(size: tuple[int, int]) -> list[str]:
     ]
 
 
+def _reading_several(family: Family, usage: Usage) -> list[str]:
+    """It leaves `pictures`, and the `size` to draw at."""
+    request, (width, height) = usage.request, usage.request.size
+    names = [example_input(position) for position in range(len(request.inputs))]
+    aligned = [position for position in range(len(names)) if not usage.is_reference(position)]
+    lines = [
+        "",
+        f"INPUTS = {names!r}  # or pictures of your own",
+        'pictures = [ImageOps.exif_transpose(Image.open(name)).convert("RGBA") for name in INPUTS]',
+        'pictures = [Image.alpha_composite(Image.new("RGBA", p.size, "white"), p).convert("RGB") for p in pictures]',
+        "",
+        "",
+        "def own_size(picture, pixels):",
+        "    scale = (pixels / (picture.width * picture.height)) ** 0.5",
+        "    return tuple(16 * max(1, round(side * scale / 16)) for side in picture.size)",
+        "",
+        "",
+        "# It is drawn and saved at about the size that was trained on, not finished at the input's own.",
+        f"size = own_size(pictures[{aligned[0]}], {width} * {height})" if aligned else f"size = {width}, {height}",
+    ]
+    for position, input in enumerate(request.inputs):
+        one = f"pictures[{position}]"
+        if position in aligned:
+            lines.append(f"{one} = ImageOps.fit({one}, size, Image.LANCZOS)")
+        else:
+            as_tokens = family.traits.reads_input_by == "reference"
+            wanted = f"own_size({one}, {input.width} * {input.height})" if as_tokens else "size"
+            lines.append(f"{one} = {one}.resize({wanted}, Image.LANCZOS)  # a reference, which is not cropped")
+    return lines
+
+
 def python_example(family: Family, usage: Usage) -> str:
     own, request, part = family.snippet(usage), usage.request, family.traits.denoiser
     options = ", ".join(f"{key}={value}" for key, value in {**own.options, "torch_dtype": "dtype"}.items())
     call = {"prompt": repr(request.prompt), "width": request.size[0], "height": request.size[1]}
-    call |= {"num_inference_steps": usage.sampling.steps, "guidance_scale": usage.sampling.guidance}
+    call |= {"num_inference_steps": usage.sampling.steps, **family.guidance_arguments(usage.sampling.guidance)}
     call |= {**own.call, "generator": f"torch.Generator().manual_seed({request.seed})"}
     lines = _preamble(family, usage)
-    if request.input:
+    if request.more_inputs or usage.is_reference(0):
+        call |= {"image": "pictures" if request.more_inputs else "pictures[0]", "width": "size[0]", "height": "size[1]"}
+        lines += _reading_several(family, usage)
+    elif request.input:
         call |= {"image": "picture", "width": "picture.width", "height": "picture.height"}
         lines += _reading_input(request.size)
     lines += [*own.before_loading, "", *_loading(family, usage, options), *own.after_loading]
@@ -173,6 +207,8 @@ def _running(family: Family, usage: Usage) -> list[str]:
         lines += ["It draws in one step. In any other tool, too, set the steps to 1 and the guidance to 1.", ""]
     if usage.request.input:
         lines += [_NOT_FINISHED, ""]
+    for note in family.snippet(usage).notes:
+        lines += [note, ""]
     return lines
 
 
@@ -186,15 +222,18 @@ def _markdown(family: Family, usage: Usage, facts: CardFacts, example: str, file
     )
     if base.kind == "starter":
         lines.append("That is Diptych's miniature practice model; the LoRA works on no other base.")
+    elif limit := family.traits.licence_limit:
+        lines.append(f"The licence of {family.traits.repository} applies to it. {limit}")
     lines += ["", f"Trigger word: {as_text(facts.trigger) or 'none'}", ""]
     if SHEET in files:
         lines += [f"![Examples before and after training]({SHEET})", ""]
     lines += [*figures_table(facts.before, facts.after), "## Use", "", facts.how_to_load, ""]
-    comfy = (
-        f"For ComfyUI, take the `lora` or `checkpoint` export, drop `{WORKFLOW}` on the canvas "
-        "and pick the files in its loaders."
-    )
-    if base.kind == "starter":
+    formats = " or ".join(f"`{name}`" for name in ("lora", "checkpoint") if name in family.traits.exports)
+    comfy = f"For ComfyUI, take the {formats} export, drop `{WORKFLOW}` on the canvas "
+    comfy += "and pick the files in its loaders."
+    if missing := family.why_no_workflow():
+        comfy = missing
+    elif base.kind == "starter":
         comfy += " ComfyUI knows only full-size models, so it cannot run this one."
     lines += [comfy, "", *_running(family, usage), f"This is `{SNIPPET}`:", "", *code_block(example, "python")]
     return "\n".join(lines + checks_and_settings(facts.checks, facts.settings))
@@ -203,13 +242,14 @@ def _markdown(family: Family, usage: Usage, facts: CardFacts, example: str, file
 def write_companions(family: Family, usage: Usage, facts: CardFacts, folder: Path) -> None:
     example = python_example(family, usage)
     (folder / SNIPPET).write_text(example, "utf-8")
-    if usage.request.input:
-        usage.request.input.save(folder / EXAMPLE_INPUT)
+    for position, input in enumerate(usage.request.inputs):
+        input.save(folder / example_input(position))
     if family.parts.base.kind == "starter" and _needs_base(family, usage):  # it is small, and on no hub
         shutil.copytree(STARTER_FOLDER, folder / STARTER, copy_function=shutil.copyfile)
     # ComfyUI reads only these two formats, so the others' workflow names the one that does the same.
     comfy = "checkpoint" if usage.format in ("merged", "checkpoint") else "lora"
     named = replace(usage, format=comfy, file=usage.file if usage.format == comfy else f"{facts.title}.safetensors")
-    (folder / WORKFLOW).write_text(json.dumps(family.workflow(named).nodes, indent=1), "utf-8")
+    if not family.why_no_workflow():
+        (folder / WORKFLOW).write_text(json.dumps(family.workflow(named).nodes, indent=1), "utf-8")
     files = [path.name for path in folder.iterdir()]
     (folder / "README.md").write_text(_markdown(family, usage, facts, example, files), "utf-8")

@@ -1,9 +1,9 @@
-"""FLUX.2 klein: a flow-matching transformer that reads an input picture as extra tokens."""
+"""FLUX.2 klein: a flow-matching transformer that reads input pictures as extra tokens."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, TypeVar
 
@@ -11,11 +11,11 @@ import diffusers
 import torch
 from PIL import Image
 
-from studio.errors import InputError
 from studio.models.blocks import to_device
 from studio.models.diffusion.catalog import KLEIN_LAYERS
 from studio.models.diffusion.comfy import Graph
-from studio.models.diffusion.family import Conditioning, Family, Noised, Sampling, Snippet, Tensors, Usage, to_pixels
+from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs, fused_updates
+from studio.models.diffusion.family import Tensors, Usage, to_pixels
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
 
@@ -71,7 +71,7 @@ def _native(values: Mapping[str, T]) -> dict[str, list[T]]:
     return grouped
 
 
-class Klein(Family):
+class Klein(FlowFamily):
     """Packing, position ids and normalisation are the pipeline's own functions, so they cannot drift from it."""
 
     layer_patterns: ClassVar[Mapping[str, str]] = KLEIN_LAYERS
@@ -86,32 +86,13 @@ class Klein(Family):
     def pipeline_name(self) -> str:
         return "Flux2KleinPipeline"
 
-    def scheduler(self) -> Any:
-        return diffusers.FlowMatchEulerDiscreteScheduler.from_config(self.parts.config("scheduler"))
-
     def pipeline(self, vae: Any = None) -> Any:
         parts = {"transformer": self.denoiser, "vae": vae, "scheduler": self.scheduler()}
         return build_pipeline(diffusers.Flux2KleinPipeline, is_distilled=not self.takes_guidance, **parts)
 
-    def sample(
-        self, pipeline: Any, inputs: list[Image.Image], sampling: Sampling, arguments: dict[str, Any]
-    ) -> list[Image.Image]:
-        # One at a time: the pipeline takes a list of pictures as several references for a single result.
-        batched = [name for name, value in arguments.items() if isinstance(value, list | torch.Tensor)]
-        return [
-            pipeline(
-                image=inputs[i] if inputs else None,
-                **arguments | {name: arguments[name][i : i + 1] for name in batched},
-            ).images[0]
-            for i in range(len(arguments["generator"]))
-        ]
-
     def as_sampled(self, latents: torch.Tensor) -> torch.Tensor:
         tokens: torch.Tensor = diffusers.Flux2KleinPipeline._pack_latents(latents)
         return tokens
-
-    def at_sigma(self, clean: torch.Tensor, noise: torch.Tensor, sigma: float) -> torch.Tensor:
-        return (1 - sigma) * clean + sigma * noise
 
     def following(self, follow: float) -> AbstractContextManager[object]:
         """Attention to the input's tokens is multiplied by it. Scaling the tokens would show a greyer picture."""
@@ -159,42 +140,29 @@ class Klein(Family):
         pixels: torch.Tensor = vae.decode(diffusers.Flux2KleinPipeline._unpatchify_latents(latents)).sample
         return pixels
 
-    def draw_in_one_step(self, noise: torch.Tensor, conditioning: Conditioning) -> torch.Tensor:
-        return noise - self.predict(Noised.pure(noise, noise.new_ones(len(noise))), conditioning)
-
-    def add_noise(self, clean: torch.Tensor, noise: torch.Tensor, levels: torch.Tensor) -> Noised:
-        levels = levels.clamp(1e-3, 1)
-        mixed = torch.lerp(clean, noise, levels[:, None, None, None])
-        return Noised(mixed, levels, noise - clean, ((1 - levels) / levels) ** 2, levels**-2)
-
-    def predict(self, noised: Noised, conditioning: Conditioning) -> torch.Tensor:
-        stock, text = diffusers.Flux2KleinPipeline, conditioning.text["prompt_embeds"].to(self.dtype)
-        tokens, ids = stock._pack_latents(noised.latents), stock._prepare_latent_ids(noised.latents)
-        length = tokens.shape[1]
-        if conditioning.input is not None:
-            tokens = torch.cat([tokens, stock._pack_latents(conditioning.input)], dim=1)
-            ids = torch.cat([ids, stock._prepare_image_ids([conditioning.input[:1]]).expand(len(ids), -1, -1)], dim=1)
+    def velocity(
+        self, latents: torch.Tensor, sigmas: torch.Tensor, text: torch.Tensor, inputs: Sequence[torch.Tensor]
+    ) -> torch.Tensor:
+        stock = diffusers.Flux2KleinPipeline
+        tokens = torch.cat([stock._pack_latents(one) for one in (latents, *inputs)], dim=1)
+        ids = stock._prepare_latent_ids(latents)
+        length = ids.shape[1]
+        if inputs:
+            ids = torch.cat(
+                [ids, stock._prepare_image_ids([one[:1] for one in inputs]).expand(len(ids), -1, -1)], dim=1
+            )
         prediction: torch.Tensor = self.denoiser(
             hidden_states=tokens.to(self.dtype),
-            timestep=noised.timesteps,
+            timestep=sigmas,
             guidance=None,
             encoder_hidden_states=text,
             txt_ids=to_device(stock._prepare_text_ids(text), self.device),
             img_ids=to_device(ids.contiguous(), self.device),  # an expanded tensor cannot be pinned
         ).sample
-        return prediction[:, :length].transpose(1, 2).reshape(noised.latents.shape).float()
+        return prediction[:, :length].transpose(1, 2).reshape(latents.shape)
 
     def kohya_updates(self, updates: Mapping[str, Update]) -> dict[str, Update]:
-        grouped = _native(updates)
-        if any(name.endswith(".qkv") and len(group) != 3 for name, group in grouped.items()):
-            raise InputError(
-                "This LoRA adapts only some of q, k and v, which kohya's names cannot say. Export as diffusers."
-            )
-        # Three LoRAs side by side are exactly one of three times the rank with a block-diagonal `up`.
-        return {
-            name: Update(torch.cat([u.down for u in group]), torch.block_diag(*(u.up for u in group)))
-            for name, group in grouped.items()
-        }
+        return fused_updates(_native(updates))
 
     def single_file(self, states: Mapping[str, Tensors]) -> Tensors:
         weights = {key.removesuffix(".weight"): value for key, value in states["transformer"].items()}
@@ -207,21 +175,12 @@ class Klein(Family):
             for name, group in _native(weights).items()
         }
 
-    def snippet(self, usage: Usage) -> Snippet:
-        return Snippet()
-
     def workflow(self, usage: Usage) -> Graph:
-        graph, request, whole = Graph(), usage.request, usage.format == "checkpoint"
-        base = self.parts.base.name if self.parts.file else "flux-2-klein-base-4b.safetensors"
-        model = graph.add("UNETLoader", unet_name=usage.file if whole else base, weight_dtype="default")[0]
-        if not whole:
-            model = graph.add("LoraLoaderModelOnly", model=model, lora_name=usage.file, strength_model=1.0)[0]
-        encoder = self.parts.own_file_name("text_encoder") or "qwen_3_4b.safetensors"
-        clip = graph.add("CLIPLoader", clip_name=encoder, type="flux2")[0]
-        vae = graph.add("VAELoader", vae_name=self.parts.own_file_name("vae") or "flux2-vae.safetensors")[0]
+        graph, request = Graph(), usage.request
+        model, clip, vae = self.comfy_loaders(graph, usage, "flux2")
         texts = [graph.add("CLIPTextEncode", clip=clip, text=text)[0] for text in (request.prompt, "")]
-        if request.input:
-            reference = graph.add("VAEEncode", pixels=graph.picture(request.size), vae=vae)[0]
+        for picture in comfy_inputs(graph, usage):
+            reference = graph.add("VAEEncode", pixels=picture, vae=vae)[0]
             texts = [graph.add("ReferenceLatent", conditioning=text, latent=reference)[0] for text in texts]
         guider = graph.add("CFGGuider", model=model, positive=texts[0], negative=texts[1], cfg=usage.sampling.guidance)
         width, height = request.size

@@ -16,6 +16,7 @@ from PIL import Image
 
 from studio.errors import InputError
 from studio.models.diffusion import concat, controlnet, ldm
+from studio.models.diffusion.bases import channels_problem
 from studio.models.diffusion.catalog import UNET_LAYERS
 from studio.models.diffusion.comfy import Graph, Link
 from studio.models.diffusion.family import Conditioning, Family, Noised, Sampling, Snippet, Tensors, Usage, to_pixels
@@ -41,20 +42,20 @@ class UnetFamily(Family):
 
     def load_denoiser(self, dtype: torch.dtype) -> Any:
         unet = super().load_denoiser(dtype)
-        if unet.config.in_channels not in ((4, 8) if self.concatenates else (4,)):
-            raise InputError(
-                f"The base {self.parts.base.name} has {unet.config.in_channels} input channels. "
-                "Choose a plain one with 4; one with 8 suits only pairs without a ControlNet."
-            )
-        if self.concatenates:
-            concat.widen(unet)
+        inputs = self.input_method.inputs if self.concatenates else 0
+        if problem := channels_problem(self.parts.base.name, unet.config.in_channels, inputs):
+            raise InputError(problem)
+        concat.widen(unet, inputs)
         return unet
 
     def unread_denoiser(self, dtype: torch.dtype) -> tuple[Any, State]:
         unet, state = super().unread_denoiser(dtype)
         if self.concatenates:
-            concat.widen(unet)
-            state[f"{concat.LAYER}.weight"] = concat.widened(state[f"{concat.LAYER}.weight"])
+            first, inputs = f"{concat.LAYER}.weight", self.input_method.inputs
+            if problem := channels_problem(self.parts.base.name, unet.config.in_channels, inputs):
+                raise InputError(problem)
+            concat.widen(unet, inputs)
+            state[first] = concat.widened(state[first], inputs)
         return unet, state
 
     @cached_property
@@ -129,6 +130,8 @@ class UnetFamily(Family):
     ) -> list[Image.Image]:
         if inputs:
             arguments["image"] = [controlnet.prepare(image, self.input_method.preparation) for image in inputs]
+        if self.input_method.inputs > 1:
+            concat.read_several(pipeline, self.input_method.inputs)
         return list(pipeline(**arguments, **self._input_arguments(sampling)).images)
 
     def _mode(self, vae: Any, image: Image.Image) -> torch.Tensor:
@@ -191,7 +194,7 @@ class UnetFamily(Family):
             shared["down_block_additional_residuals"] = read.down_block_res_samples
             shared["mid_block_additional_residual"] = read.mid_block_res_sample
         elif input is not None:
-            latents = torch.cat([latents, input.to(self.dtype)], dim=1)
+            latents = torch.cat([latents, *(one.to(self.dtype) for one in conditioning.inputs)], dim=1)
         prediction: torch.Tensor = self.denoiser(latents, noised.timesteps, **shared).sample
         return prediction.float()
 
@@ -225,8 +228,14 @@ class UnetFamily(Family):
                 snippet.packages.append("scikit-image")
             snippet.before_loading += controlnet.snippet_lines(self.input_method.preparation)
         elif self.concatenates and usage.format not in ("merged", "checkpoint"):
-            snippet.after_loading += concat.SNIPPET
+            snippet.after_loading += concat.widening_snippet(self.input_method.inputs)
+        if self.input_method.inputs > 1:
+            snippet.after_loading += concat.SEVERAL_SNIPPET
         return snippet
+
+    def why_no_workflow(self) -> str:
+        several = "ComfyUI knows extra channels for one input only, so there is no workflow for it."
+        return several if self.input_method.inputs > 1 else ""
 
     def workflow(self, usage: Usage) -> Graph:
         graph, request, sampling, whole = Graph(), usage.request, usage.sampling, usage.format == "checkpoint"
@@ -246,12 +255,13 @@ class UnetFamily(Family):
         if self.no_prompt_is_zeros:
             negative = graph.add("ConditioningZeroOut", conditioning=negative)[0]
         if self.concatenates:
+            picture = graph.picture(request.size, crop="disabled" if usage.is_reference(0) else "center")
             edit = graph.add(
                 "InstructPixToPixConditioning",
                 positive=positive,
                 negative=negative,
                 vae=vae,
-                pixels=graph.picture(request.size),
+                pixels=picture,
             )
             # diffusers ignores both scales when the text's is 1.
             scales = {

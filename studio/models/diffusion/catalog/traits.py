@@ -1,0 +1,87 @@
+"""What a family declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+GB = 10**9
+ADAPTER_FORMATS, WHOLE_FORMATS = ("lora", "peft", "diffusers"), ("merged", "checkpoint")
+
+
+@dataclass(frozen=True)
+class PublishedPart:
+    """A text encoder or the VAE of a published base."""
+
+    download_bytes: int
+    width: int
+    """A text encoder's hidden size, or a VAE's latent channels."""
+    file_name: str = ""
+    """A pattern for the names under which ComfyUI's users have these very weights."""
+    least_bytes: int = 0
+    """In the fewest bits that it is passed round in. A smaller file of that name is some other model."""
+    kind: str = ""
+    """As `sources.part_in` calls a file of it. Empty for CLIP and for a plain VAE."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str
+    title: str
+    implementation: str
+    """The class, as module:name under studio.models.diffusion.families."""
+    pipeline_prefix: str
+    """How the names of its diffusers pipelines begin. It recognises a folder, and is used to name those classes."""
+    repository: str
+    """The published base. A single file takes its configuration and tokenizers from here."""
+    marker: str
+    """A tensor that only this family's single files have."""
+    denoiser: str
+    in_single_file: tuple[str, ...]
+    parameters: int
+    """The published denoiser's."""
+    download_bytes: int
+    activation_bytes: tuple[int, int]
+    """For a megapixel in 16 bits, without and with gradient checkpointing. `benchmarks/phases.py` counts them."""
+    reads_input_by: str
+    """How it reads an input without a ControlNet: "concat", "reference" (as tokens), or "" for not at all."""
+    takes_controlnet: bool
+    layer_patterns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each choice of the `layers` setting, the modules that it means."""
+    lora_widths: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """For each of those, the published denoiser's LoRA parameters for each unit of rank."""
+    linear_share: float = 1.0
+    """Of the denoiser's parameters, those in linear layers, which are what quantising shrinks."""
+    text_encoder_parameters: int = 0
+    """Those that are loaded."""
+    controlnet_parameters: int = 0
+    inference_bytes: int = 0
+    """For a megapixel in 16 bits, without gradients."""
+    text_megapixels: float = 0.0
+    """How large a picture would have as many tokens as its text, if the two are read as one sequence."""
+    other_parts: Mapping[str, PublishedPart] = field(default_factory=dict, compare=False)
+    """Those with weights, beside the denoiser."""
+    file_name: str = ""
+    """A pattern for the names of the published base's single files."""
+    licence: str = ""
+    licence_limit: str = ""
+    """A sentence on what the licence does not allow."""
+    gated: bool = False
+    """The hub serves it only to those who have accepted the licence there."""
+    most_inputs: int = 1
+    text_sees_inputs: bool = False
+    """Its text encoder reads the inputs too, so an embedding depends on them."""
+    input_megapixels: float | None = None
+    """The size to which its pipeline brings every input. None if it leaves them as they are, up to a megapixel."""
+    vae_bytes: tuple[int, int] = (int(0.34 * GB), int(3.3 * GB))
+    """In fp32: its weights, and the peak of decoding a megapixel."""
+    exports: tuple[str, ...] = (*ADAPTER_FORMATS, *WHOLE_FORMATS)
+    tools: tuple[str, ...] = ("ComfyUI", "diffusers")
+    """Those that load its LoRAs."""
+    no_workflow: str = ""
+    """A sentence on why its exports have no ComfyUI workflow, if they have none."""
+    told_by: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Values in its denoiser's configuration that tell it from an earlier family with the same pipeline."""
+
+    def text_encoder_bytes(self, width: int) -> int:
+        """On the card, with what they take to run."""
+        return int(1.06 * self.text_encoder_parameters * width)
