@@ -77,6 +77,8 @@ class ViewState(BaseModel):
     findings_page: int = 0
     showing: str = "all"
     compare: str = "wipe"
+    input_shown: int = 0
+    """Which of the selected pair's inputs, from 0."""
     preset: str = ""
     recommended: dict[str, str] = {}
     """The preset that the Train tab last recommended, under its dataset's name. It holds until another is chosen."""
