@@ -6,26 +6,9 @@ from typing import Any
 
 import diffusers
 import torch
-import transformers
 from accelerate import init_empty_weights
-from tokenizers.pre_tokenizers import ByteLevel
 
-from benchmarks.full_size import denoiser, unet_parts
-
-
-def _klein_parts() -> dict[str, Any]:
-    vocabulary = {token: index for index, token in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])}
-    tokenizer = transformers.Qwen2Tokenizer(vocabulary, [])
-    tokenizer.chat_template = "user: {{ messages[0].content }} assistant:"
-    sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_attention_heads": 32, "num_key_value_heads": 8}
-    config = transformers.Qwen3Config(vocab_size=151_936, num_hidden_layers=36, head_dim=128, **sizes)
-    return {
-        "transformer": denoiser("klein"),
-        "vae": diffusers.AutoencoderKLFlux2(),
-        "text_encoder": transformers.Qwen3ForCausalLM(config),
-        "tokenizer": tokenizer,
-        "scheduler": diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True),
-    }
+from tests.published import published
 
 
 def _write_model(model: Any, folder: Path) -> None:
@@ -45,9 +28,8 @@ def _write_model(model: Any, folder: Path) -> None:
 
 def write_base(family: str, folder: Path) -> None:
     with init_empty_weights():
-        parts = _klein_parts() if family == "klein" else unet_parts(family)
-    pipeline = {"klein": "Flux2Klein", "sdxl": "StableDiffusionXL", "sd15": "StableDiffusion"}[family]
-    index: dict[str, Any] = {"_class_name": f"{pipeline}Pipeline"}
+        parts = published(family).parts()
+    index: dict[str, Any] = {"_class_name": published(family).PIPELINE}
     for name, part in parts.items():
         _write_model(part, folder / name) if isinstance(part, torch.nn.Module) else part.save_pretrained(folder / name)
         index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
@@ -56,5 +38,5 @@ def write_base(family: str, folder: Path) -> None:
 
 def write_controlnet(family: str, folder: Path) -> None:
     with init_empty_weights():
-        model = diffusers.ControlNetModel.from_unet(denoiser(family), load_weights_from_unet=False)
+        model = diffusers.ControlNetModel.from_unet(published(family).denoiser(), load_weights_from_unet=False)
     _write_model(model, folder)

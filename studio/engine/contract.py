@@ -308,6 +308,10 @@ class Recipe(ABC, Generic[S, R]):
         """On a card, the estimated peak of the computer's own memory, in bytes."""
         return None
 
+    def merging_ram(self, settings: S, device: DeviceInfo) -> int:
+        """The same for an export that merges, if that is more. It does not stand in the way of training."""
+        return 0
+
     def pretrained(self, settings: S, training: bool = True) -> dict[str, str]:
         """The hub name or path of each model that a run is built on, by its setting. Some serve only in training."""
         return {}

@@ -76,6 +76,18 @@ def _fits_ram(recipe: Recipe[S, Any], report: Any, settings: S, device: DeviceIn
     return settings.processes * (recipe.ram(report, settings, device) or 0) <= device.ram_bytes - _SYSTEM_RAM
 
 
+def merging_problem(recipe: Recipe[S, Any], settings: S, device: DeviceInfo) -> str:
+    """Why this computer could not make a merged export of a run with these settings. Empty if it could."""
+    if not (card.is_card(device.kind) and device.ram_bytes):
+        return ""
+    if (needed := recipe.merging_ram(settings, device) + _SYSTEM_RAM) <= device.ram_bytes:
+        return ""
+    return (
+        f"A merged export needs about {readable_size(needed)} of RAM, and this computer has "
+        f"{readable_size(device.ram_bytes)}. The formats that hold only the LoRA do not need it."
+    )
+
+
 def is_within(recipe: Recipe[S, Any], report: Any, settings: S, device: DeviceInfo) -> bool:
     """With these very settings, on the device and in RAM."""
     return _fits_device(recipe, report, settings, device) and _fits_ram(recipe, report, settings, device)

@@ -13,7 +13,7 @@ from studio import card
 from studio.engine import memory, provenance
 from studio.engine.checkpoints import RECORD, Checkpoint, prune, read_checkpoint
 from studio.engine.contract import Context, Recipe, Task
-from studio.engine.devices import choose_device, release_memory
+from studio.engine.devices import choose_device, describe, release_memory
 from studio.engine.distributed import SINGLE_PROCESS, ProcessGroup, join_group
 from studio.engine.launch import supervise
 from studio.engine.loop import Loop
@@ -205,6 +205,8 @@ def export(
     context = open_context(recipe, run, workspace, progress)
     chosen = next(known for known in recipe.formats(context.settings) if known.name == format)
     if chosen.merges and (whole := context.settings.unquantised()) != context.settings:
+        if problem := memory.merging_problem(recipe, context.settings, describe(context.device.kind)):
+            raise InputError(problem)
         # The LoRA is merged into the base as published, and that did not fit the card.
         context = replace(
             context, settings=whole, device=context.device if whole.whole_base_fits else choose_device("cpu")

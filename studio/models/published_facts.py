@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from studio.models.diffusion.catalog import FAMILIES
+
 
 class Published(NamedTuple):
     licence: str
@@ -12,10 +14,8 @@ class Published(NamedTuple):
 _APACHE, _RAIL = "Apache-2.0", "OpenRAIL++-M"
 
 PUBLISHED = {
-    "stabilityai/stable-diffusion-xl-base-1.0": Published(_RAIL),
+    **{traits.repository: Published(traits.licence) for traits in FAMILIES},
     "diffusers/controlnet-canny-sdxl-1.0": Published(_RAIL),
-    "stable-diffusion-v1-5/stable-diffusion-v1-5": Published("OpenRAIL-M"),
-    "black-forest-labs/FLUX.2-klein-base-4B": Published(_APACHE),
     "HuggingFaceTB/SmolLM2-135M-Instruct": Published(_APACHE),
     "openbmb/MiniCPM5-1B": Published(_APACHE),
     "openbmb/MiniCPM4.1-8B": Published(_APACHE),

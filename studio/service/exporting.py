@@ -41,7 +41,9 @@ def export(
     return submit_for(worker, run, [at], title, work, guest=not chosen.merges, has_room=_has_room)
 
 
-def widen(worker: Worker, boundary: Boundary, base: str, out: str | Path, config: str, precision: str) -> Job[Path]:
+def widen(
+    worker: Worker, boundary: Boundary, base: str, out: str | Path, config: str, precision: str, inputs: int = 1
+) -> Job[Path]:
     path = Path(out).expanduser().absolute()
     precision = RunSettings.parse({"export_precision": precision}).export_precision
     boundary.check_settings({"base": base, "out": str(path), **({"base_config": config} if config else {})})
@@ -50,7 +52,7 @@ def widen(worker: Worker, boundary: Boundary, base: str, out: str | Path, config
         from studio.engine.devices import DTYPES
         from studio.models.diffusion.exports.widened import write_widened
 
-        write_widened(base, config, path, DTYPES[precision], progress)
+        write_widened(base, config, path, DTYPES[precision], progress, inputs)
         return path
 
     return worker.submit(Job(work, "Waiting for the device", f"Widened base {path.name}"))

@@ -158,6 +158,8 @@ def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, stor
         plan.ram_bytes = recipe.ram(plan.report, settings, device)
         if own.memory == "auto" and not memory.is_within(recipe, plan.report, settings, device):
             memory.refuse_too_large(plan, recipe, plan.report, own, device)
+        elif problem := memory.merging_problem(recipe, settings, device):
+            review.hardware_notes.append(problem)
     plan.errors += review.errors
     plan.warnings += review.warnings
     plan.facts |= review.facts

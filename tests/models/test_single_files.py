@@ -55,19 +55,26 @@ def test_a_file_that_would_load_wrongly_is_refused_by_its_header(change, said, b
         identify(str(write(tmp_path / "klein.safetensors", tensors | change)))
 
 
+def test_the_two_sizes_of_klein_are_told_apart_as_files_and_as_folders(bases, tmp_path):
+    for traits in (one for one in FAMILIES if one.name.startswith("klein")):
+        file = write_hollow(tmp_path / f"{traits.name}.safetensors", {traits.marker: [traits.parameters]})
+        assert sources(identify(str(file))).rest == traits.repository
+        assert identify(str(bases.folder(traits.name))).traits is traits
+
+
 def test_a_file_of_another_size_is_not_taken_for_the_published_one(studio, pairs, bases, tmp_path):
     klein = next(traits for traits in FAMILIES if traits.name == "klein")
     exact = write_hollow(tmp_path / "4b.safetensors", {klein.marker: [klein.parameters]})
-    larger = write_hollow(tmp_path / "9b.safetensors", {klein.marker: [9 * 10**9]})
+    larger = write_hollow(tmp_path / "6b.safetensors", {klein.marker: [6 * 10**9]})
 
     assert sources(identify(str(exact))).rest == klein.repository
     assert "is not of the size of" in studio.plan("pairs-klein", pairs, {"base": str(larger)}).errors[0]
     assert "is not of the size of" in dict(list_models(tmp_path))[larger]
     configured = studio.plan("pairs-klein", pairs, {"base": str(larger), "base_config": str(bases.folder("klein"))})
-    assert "2.3 times the size" in configured.warnings[0]
-    folder = shutil.copytree(bases.folder("klein"), tmp_path / "9b")
+    assert "1.5 times the size" in configured.warnings[0]
+    folder = shutil.copytree(bases.folder("klein"), tmp_path / "6b")
     larger.replace(folder / "transformer" / "diffusion_pytorch_model.safetensors")
-    assert "2.3 times the size" in studio.plan("pairs-klein", pairs, {"base": str(folder)}).warnings[0]
+    assert "1.5 times the size" in studio.plan("pairs-klein", pairs, {"base": str(folder)}).warnings[0]
 
 
 @pytest.mark.parametrize(

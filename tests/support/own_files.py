@@ -2,13 +2,14 @@
 
 import json
 import math
+from dataclasses import replace
 
 import torch
 from safetensors.torch import load_file, save_file
 
 from studio.models.diffusion import ldm
 from studio.models.diffusion.bases import identify
-from studio.models.diffusion.catalog import FAMILIES, PublishedPart
+from studio.models.diffusion.catalog import FAMILIES
 from studio.models.diffusion.family import InputMethod, open_family
 from studio.models.diffusion.parts import Parts
 from studio.progress import Progress
@@ -71,7 +72,7 @@ def as_published(monkeypatch, folder, repository):
     """Makes the catalogue describe the tiny klein in this folder."""
     traits, model = next(t for t in FAMILIES if t.name == "klein"), open_parts(folder).load("transformer")
     sizes = {"text_encoder": 4, "vae": 4}
-    parts = {name: PublishedPart(p.download_bytes, sizes[name], p.file_name) for name, p in traits.other_parts.items()}
+    parts = {name: replace(p, width=sizes[name], least_bytes=0) for name, p in traits.other_parts.items()}
     for name, value in {"repository": repository, "parameters": model.num_parameters(), "other_parts": parts}.items():
         monkeypatch.setitem(vars(traits), name, value)
 

@@ -1,8 +1,10 @@
 """Tiny random picture models of the real classes, which are the self-test's."""
 
-from studio.service.self_test.picture_models import Bases, klein, sd15, sdxl
+from studio.service.self_test.picture_models import BUILDERS, Bases
 
 __all__ = ["QUICK", "Bases", "klein", "sd15", "sdxl"]
+
+klein, sd15, sdxl = (BUILDERS[name] for name in ("klein", "sd15", "sdxl"))
 
 QUICK = {
     "resolution": 64,

@@ -28,6 +28,7 @@ PART_PREFIXES = {
 
 _INPUT_LAYER = "input_blocks.0.0.weight"
 _READS_TEXT = "middle_block.1.transformer_blocks.0.attn2.to_k.weight"
+_NOT_A_WEIGHT = re.compile(r"(^|\.)((weight|input)_scale|scale_(weight|input)|comfy_quant|scaled_fp8)$")
 _SUPPORTED = ", ".join(traits.title for traits in FAMILIES)
 
 
@@ -51,6 +52,7 @@ class Base:
 
 
 def family_in(index: Mapping[str, Any], name: str) -> Traits:
+    """The first of the families that share this pipeline. `family_of` tells them apart."""
     pipeline = str(index.get("_class_name"))
     traits = next((t for t in FAMILIES if pipeline.startswith(t.pipeline_prefix)), None)
     if not traits or traits.denoiser not in index:
@@ -58,19 +60,33 @@ def family_in(index: Mapping[str, Any], name: str) -> Traits:
     return traits
 
 
-def family_of(folder: Path) -> Traits:
-    return family_in(read_config(folder / INDEX), folder.name)
+def family_of(folder: Path, name: str = "") -> Traits:
+    first = family_in(read_config(folder / INDEX), name or folder.name)
+    siblings = (t for t in FAMILIES if t.told_by and t.pipeline_prefix == first.pipeline_prefix)
+    return next(
+        (t for t in siblings if t.told_by.items() <= read_config(folder / t.denoiser / "config.json").items()), first
+    )
+
+
+def _parameters(denoiser: Mapping[str, list[int]]) -> int:
+    """Without the scales and notes of a quantised file, and without any extra input channels."""
+    count = sum(math.prod(shape) for key, shape in denoiser.items() if not _NOT_A_WEIGHT.search(key))
+    if first := denoiser.get(_INPUT_LAYER):
+        count -= math.prod(first) // first[1] * (first[1] - 4)
+    return count
 
 
 def _family_by_shapes(shapes: Mapping[str, list[int]], denoiser: Mapping[str, list[int]]) -> Traits | None:
     # Old files lack CLIP's "text_model.", and files made from a diffusers folder keep its name for a linear layer.
     names = {key.replace(".text_model.", ".").replace(".linear.", ".lin.") for key in (*shapes, *denoiser)}
     if marked := next((t for t in FAMILIES if t.marker.replace(".text_model.", ".") in names), None):
-        return marked
+        sizes = (t for t in FAMILIES if t.marker == marked.marker)
+        return min(sizes, key=lambda t: abs(t.parameters - _parameters(denoiser)))
     if "out.2.weight" not in denoiser:  # a ControlNet is a UNet without its second half
         return None
     # A UNet without its text encoders is known by how wide a text it reads.
-    widths = {sum(part.width for name, part in t.other_parts.items() if name != "vae"): t for t in FAMILIES}
+    unets = (t for t in FAMILIES if t.denoiser == "unet")
+    widths = {sum(part.width for name, part in t.other_parts.items() if name != "vae"): t for t in unets}
     return widths.get(denoiser.get(_READS_TEXT, [0])[-1])
 
 
@@ -84,7 +100,9 @@ def _from_file(path: Path) -> Base:
         what = "a LoRA, not a base model" if any("lora" in key for key in shapes) else "not a model of a known kind"
         raise InputError(f"{path.name} is {what}. Diptych trains on {_SUPPORTED}.")
     if any(key.startswith(("guidance_in.", "time_guidance_embed.guidance_embedder.")) for key in denoiser):
-        raise InputError(f"{path.name} is FLUX.2 dev, not klein. Diptych trains on {_SUPPORTED}.")
+        raise InputError(
+            f"{path.name} has its guidance distilled into it, as FLUX.2 dev has. Diptych trains on {_SUPPORTED}."
+        )
     plain = not weight_scales(path, header) and traits.marker in shapes
     first = denoiser.get(_INPUT_LAYER)
     channels = first[1] if first else None
@@ -93,11 +111,7 @@ def _from_file(path: Path) -> Base:
     v_prediction = "v_pred" in shapes or header.metadata.get("modelspec.prediction_type") == "v"
     keys = "\n".join(shapes)
     holds = (traits.denoiser, *(part for part in traits.other_parts if re.search(f"(?m)^{PART_PREFIXES[part]}", keys)))
-    parameters = sum(
-        math.prod(shape) for key, shape in denoiser.items() if key.endswith((".weight", ".bias", ".scale"))
-    )
-    if first:
-        parameters -= math.prod(first) // first[1] * (first[1] - 4)
+    parameters = _parameters(denoiser)
     return Base(path.name, "file", path, traits, channels, v_prediction, "ztsnr" in shapes, holds, parameters, plain)
 
 
@@ -155,7 +169,7 @@ def list_models(folder: Path) -> list[tuple[Path, Base | str]]:
                     continue
                 try:
                     base = identify(str(path))
-                    if base.traits and base.parameters > base.traits.parameters:  # such as klein 9B
+                    if base.traits and base.parameters > base.traits.parameters:
                         check_size(base)
                     found.append((path, base))
                 except (InputError, OSError) as error:

@@ -83,7 +83,7 @@ class Parts:
         self.config_name = (local.name if local else config) if self.file else ""
         """Set for a single file that needs more than its family's published configuration."""
         self.index = model_files.read_config(self.folder / model_files.INDEX)
-        self.traits = base.traits or bases.family_in(self.index, base.name)
+        self.traits = base.traits or bases.family_of(self.folder, base.name)
         self.names = model_files.part_names(self.index)
         for name in only or self.names:
             self._files(name)

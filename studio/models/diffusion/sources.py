@@ -1,7 +1,6 @@
 """Says which file or repository each part of a base comes from, and what has to be downloaded. Loads no weights."""
 
 import functools
-import re
 import tempfile
 import time
 from collections.abc import Mapping
@@ -13,7 +12,8 @@ from typing import Any
 from studio.errors import InputError, StudioError
 from studio.models import model_files
 from studio.models.diffusion import bases
-from studio.models.diffusion.catalog import Traits
+from studio.models.diffusion.catalog import FAMILIES, Traits
+from studio.models.diffusion.catalog.part_kinds import PartKind
 from studio.models.header import read_header
 from studio.models.pretrained import GLANCING
 from studio.models.scaled import weight_scales
@@ -23,9 +23,6 @@ PART_TITLES = {"text_encoder": "text encoder", "text_encoder_2": "second text en
 SMALL_FILES_BYTES = 20 * 10**6
 """A bound on a pipeline's configurations and tokenizers."""
 
-# Neither a part of a larger model, such as Qwen3-VL, nor another Qwen: only Qwen3 has the norm.
-_QWEN3 = {"model.embed_tokens.weight", "model.layers.26.self_attn.q_norm.weight", "model.norm.weight"}
-_CLIP_POSITIONS = 77
 _RETRY_SECONDS = 120
 
 
@@ -46,35 +43,26 @@ def config_beside(file: Path) -> Path:
     return file.with_suffix(".config")
 
 
-def part_in(file: Path) -> tuple[str, int] | None:
-    """The kind of model that a file of one part holds, and its width. SDXL's and SD1.5's VAEs cannot be told apart."""
+def part_in(file: Path) -> tuple[PartKind, int] | None:
+    """The kind of model that a file of one part holds, and its width."""
     header = read_header(file)
     weight_scales(file, header)
-    shapes = {key.removeprefix("text_model."): shape for key, shape in header.shapes.items()}
-    decoder, encoder = shapes.get("decoder.conv_in.weight", []), shapes.get("encoder.conv_out.weight", [])
-    # Video VAEs have a fifth axis, and FLUX.2's small one has a narrower decoder than its configuration says.
-    if len(decoder) == len(encoder) == 4 and decoder[0] == encoder[1]:
-        return "normalised vae" if "bn.running_mean" in shapes else "vae", decoder[1]
-    if (positions := shapes.get("embeddings.position_embedding.weight", []))[:1] == [_CLIP_POSITIONS]:
-        return "clip", positions[-1]
-    if shapes.keys() >= _QWEN3 and not any(re.search("vis(ual|ion)|pre_feedforward", key) for key in shapes):
-        return "qwen3", shapes["model.embed_tokens.weight"][-1]
-    return None
+    kinds = dict.fromkeys(part.kind for traits in FAMILIES for part in traits.other_parts.values())
+    return next(((kind, width) for kind in kinds if (width := kind.width_in(header.shapes))), None)
 
 
-def part_needed(traits: Traits, part: str, rest: str) -> tuple[str, int | None] | None:
+def part_needed(traits: Traits, part: str, rest: str) -> tuple[PartKind, int | None] | None:
     """As `part_in` gives it. The width is None where only a download would tell."""
-    if part not in traits.other_parts:
+    if not (published := traits.other_parts.get(part)):
         return None
-    kinds = {"vae": "normalised vae", "text_encoder": "qwen3"} if traits.denoiser == "transformer" else {"vae": "vae"}
-    width = traits.other_parts[part].width if rest == traits.repository else None
+    width = published.width if rest == traits.repository else None
     with suppress(InputError):
         config = model_files.read_config(Path(rest).expanduser() / part / "config.json")
-        width = config.get("latent_channels" if part == "vae" else "hidden_size")
-    return kinds.get(part, "clip"), width
+        width = config.get("text_config", config).get(published.kind.config_key)
+    return published.kind, width
 
 
-def suits(found: tuple[str, int] | None, needed: tuple[str, int | None] | None) -> bool:
+def suits(found: tuple[PartKind, int] | None, needed: tuple[PartKind, int | None] | None) -> bool:
     return bool(found and needed and found[0] == needed[0] and needed[1] in (None, found[1]))
 
 

@@ -9,6 +9,7 @@ import diffusers
 import torch
 from accelerate import init_empty_weights
 from diffusers.loaders import single_file_utils as stock
+from diffusers.loaders.single_file_model import SINGLE_FILE_LOADABLE_CLASSES
 from torch import nn
 
 from studio.models.diffusion.bases import DENOISER_PREFIX, PART_PREFIXES
@@ -19,6 +20,8 @@ Place = Callable[[str, nn.Module], object]
 """Takes a module, by name, as soon as its own tensors are there. Its children have come before it."""
 Trim = Callable[[Any], object]
 """Deletes from a model without weights the modules that are not needed."""
+# Which of these a text encoder's names begin with depends on its class, and on what wrote the file.
+_WRAPPERS = re.compile(r"^((text_|language_)?model\.)*")
 
 
 class MisfitError(ValueError):
@@ -42,9 +45,8 @@ def own_names(model: Any, state: State) -> State:
     if isinstance(model, diffusers.ModelMixin):
         model._fix_state_dict_keys_on_load(state := dict(state))
         return state
-    # Whether CLIP's names begin with "text_model." depends on the class, and on what wrote the file.
-    bare = {key.removeprefix("text_model."): key for key in model.state_dict()}
-    return {bare.get(key.removeprefix("text_model."), key): value for key, value in state.items()}
+    bare = {_WRAPPERS.sub("", key): key for key in model.state_dict()}
+    return {bare.get(_WRAPPERS.sub("", key), key): value for key, value in state.items()}
 
 
 def from_single_file(model: Any, part: str, state: State) -> State:
@@ -58,13 +60,16 @@ def from_single_file(model: Any, part: str, state: State) -> State:
         state = stock.convert_ldm_unet_checkpoint({DENOISER_PREFIX + key: state[key] for key in state}, config)
     elif part == "controlnet":
         state = stock.convert_controlnet_checkpoint(dict(state), config)
-    elif part == "vae":
+    elif part == "vae" and "latent_channels" in config:
         # FLUX.2's keeps these two inside its halves, and has a batch norm that diffusers' converter passes over.
         state = {re.sub(r"^(en|de)coder\.(?=(post_)?quant_conv)", "", key): value for key, value in state.items()}
         norm = {key: value for key, value in state.items() if key.startswith("bn.")}
         state = norm | stock.convert_ldm_vae_checkpoint(state, config)
+    elif part == "vae":  # a video model's
+        state = stock.convert_wan_vae_to_diffusers(dict(state))
     elif part == "transformer":
-        state = stock.convert_flux2_transformer_checkpoint_to_diffusers(dict(state))
+        convert: Any = SINGLE_FILE_LOADABLE_CLASSES[type(model).__name__]["checkpoint_mapping_fn"]
+        state = convert(checkpoint=dict(state), config=config)
     elif part == "text_encoder_2":
         state = stock.convert_open_clip_checkpoint(model, state, "")
     return own_names(model, state)

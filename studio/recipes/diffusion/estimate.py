@@ -10,6 +10,7 @@ from studio import card
 from studio.engine.memory import QUANTISED_BYTES, budget, bytes_a_value, trainable_bytes
 from studio.models.diffusion import bases
 from studio.models.diffusion.catalog import Traits
+from studio.models.diffusion.catalog.traits import WHOLE_FORMATS
 from studio.recipes.diffusion.settings import DiffusionSettings
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _STARTER_BYTES, _STARTER_ACTIVATIONS = int(0.58e9), int(1.3e9)
 _RUNTIME_BYTES = int(0.7e9)
 _PROCESS_BYTES = int(2.5e9)  # with CUDA's libraries, and the tensor that is being read
-_VAE_WEIGHTS, _VAE_A_MEGAPIXEL, _TILE_MEGAPIXELS = int(0.34e9), int(3.3e9), 0.25
+_TILE_MEGAPIXELS = 0.25
 # What the decoder and the perceptual network keep of a megapixel for the direct objective's gradients, in fp32.
 # The full-size decoder's share, 24 GB, is counted by shapes; the figure with checkpointing is an estimate.
 _DECODED_A_MEGAPIXEL, _DECODED_CHECKPOINTED, _STARTER_DECODED = int(30e9), int(14e9), int(6e9)
@@ -28,7 +29,7 @@ _NEW_COLUMNS = 36
 _MARGIN = 1.04  # for what comes and goes within a layer, so that an error does not eat into the card's headroom
 
 
-def lora_parameters(base: bases.Base, settings: DiffusionSettings, concatenates: bool) -> int | None:
+def lora_parameters(base: bases.Base, settings: DiffusionSettings, concatenates: bool, inputs: int = 1) -> int | None:
     if not (traits := base.traits):
         return None
     first = 320
@@ -41,7 +42,7 @@ def lora_parameters(base: bases.Base, settings: DiffusionSettings, concatenates:
         )
         width = sum(shape[0] + math.prod(shape[1:]) for name, shape in shapes.items() if wanted.fullmatch(name))
         first = shapes.get("conv_in.weight", [0])[0]
-    new_columns = first * _NEW_COLUMNS if concatenates and traits.reads_input_by == "concat" else 0
+    new_columns = first * inputs * _NEW_COLUMNS if concatenates and traits.reads_input_by == "concat" else 0
     return settings.rank * width + new_columns
 
 
@@ -73,7 +74,7 @@ def _frozen_bytes(traits: Traits, settings: DiffusionSettings, width: int, contr
 
 
 def phases(
-    base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, paired: bool, controlnet: str
+    base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, paired: bool, controlnet: str, inputs: int = 1
 ) -> dict[str, int]:
     """The peak of the device's tensors in each phase of a run's life. Empty for a base of an unknown size."""
     if not (traits := _full_size(base)):
@@ -81,28 +82,30 @@ def phases(
     width, on_card = bytes_a_value(settings, device), card.is_card(device.kind)
     linear, rest = _frozen_bytes(traits, settings, width, controlnet)
     weights = rest + linear * (1 - settings.offload_share if on_card else 1)
-    trained = lora_parameters(base, settings, paired and not controlnet) or 0
+    trained = lora_parameters(base, settings, paired and not controlnet, inputs) or 0
+    vae_weights, vae_a_megapixel = traits.vae_bytes
+    references = inputs if paired and traits.reads_input_by == "reference" else 0
     state = trainable_bytes(settings, trained)
 
     def tokens(side: int) -> float:
         """In megapixels' worth, scaled to this precision."""
         pictures = (side / 1024) ** 2
-        reference = min(pictures, 1) if paired and traits.reads_input_by == "reference" else 0
-        return (pictures + reference + traits.text_megapixels) * width / 2
+        reference = traits.input_megapixels or min(pictures, 1)
+        return (pictures + references * reference + traits.text_megapixels) * width / 2
 
     plain, checkpointed = traits.activation_bytes
     step = settings.at_once * tokens(settings.trained_side) * (plain + (checkpointed - plain) * settings.checkpointed)
     if settings.direct:
         decoded = _DECODED_CHECKPOINTED if settings.checkpointed else _DECODED_A_MEGAPIXEL
-        step += _VAE_WEIGHTS + settings.at_once * (settings.trained_side / 1024) ** 2 * decoded
-    picture = (settings.resolution / 1024) ** 2
-    decoding = _VAE_A_MEGAPIXEL * (min(picture, _TILE_MEGAPIXELS) if settings.tiled_vae else picture)
+        step += vae_weights + settings.at_once * (settings.trained_side / 1024) ** 2 * decoded
+    picture = max((settings.resolution / 1024) ** 2, (traits.input_megapixels or 0) if references else 0)
+    decoding = vae_a_megapixel * (min(picture, _TILE_MEGAPIXELS) if settings.tiled_vae else picture)
     # A UNet's pipeline draws a batch at once, each picture up to three times over for guidance.
-    at_once = 1 if traits.reads_input_by == "reference" else settings.at_once * (3 if paired and not controlnet else 2)
-    drawing = _VAE_WEIGHTS + max(decoding, at_once * tokens(settings.resolution) * traits.inference_bytes)
+    at_once = 1 if traits.denoiser != "unet" else settings.at_once * (3 if paired and not controlnet else 2)
+    drawing = vae_weights + max(decoding, at_once * tokens(settings.resolution) * traits.inference_bytes)
     text = traits.text_encoder_bytes(width)
     found = {
-        "encoding pictures": _VAE_WEIGHTS + decoding,
+        "encoding pictures": vae_weights + decoding,
         "a step": weights + state + 2 * trained + step,
         "previews": weights + state - 4 * trained + drawing,
         "Use": weights + state + 4 * trained + (drawing if on_card else max(drawing, text)),
@@ -113,12 +116,12 @@ def phases(
 
 
 def memory_needed(
-    base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, paired: bool, controlnet: str
+    base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, paired: bool, controlnet: str, inputs: int = 1
 ) -> int | None:
     """None for a base of an unknown size. An export draws nothing, and so needs less than Use."""
     if base.kind == "starter":
         return _starter_bytes(settings)
-    if not (peaks := phases(base, settings, device, paired, controlnet)):
+    if not (peaks := phases(base, settings, device, paired, controlnet, inputs)):
         return None
     return max(peaks.values()) + (0 if card.is_card(device.kind) else _RUNTIME_BYTES)
 
@@ -126,15 +129,20 @@ def memory_needed(
 def ram_needed(
     base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, paired: bool, controlnet: str
 ) -> int | None:
-    """Beside a card. The peak comes with a new prompt on Use, or with a merged export of a quantised run."""
+    """Beside a card. The peak comes with a new prompt on Use."""
     if not (traits := _full_size(base)):
         return None
     width = bytes_a_value(settings, device)
-
-    def offloaded(chosen: DiffusionSettings) -> float:
-        return chosen.offload_share * _frozen_bytes(traits, chosen, width, controlnet)[0]
-
+    offloaded = settings.offload_share * _frozen_bytes(traits, settings, width, controlnet)[0]
     # A checkpoint is gathered in RAM, and then serialised there.
     saving = 2 * trainable_bytes(settings, lora_parameters(base, settings, paired and not controlnet) or 0)
-    using = offloaded(settings) + max(traits.text_encoder_parameters * width, saving)
-    return int(_PROCESS_BYTES + _VAE_WEIGHTS + max(using, offloaded(settings.unquantised())))
+    return int(_PROCESS_BYTES + traits.vae_bytes[0] + offloaded + max(traits.text_encoder_parameters * width, saving))
+
+
+def merging_ram_needed(base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, controlnet: str) -> int:
+    """Beside a card. A quantised run's merged export is verified on the whole base, which waits in RAM."""
+    if not (traits := _full_size(base)) or not set(WHOLE_FORMATS) & set(traits.exports):
+        return 0
+    whole = settings.unquantised()
+    offloaded = whole.offload_share * _frozen_bytes(traits, whole, bytes_a_value(settings, device), controlnet)[0]
+    return int(_PROCESS_BYTES + traits.vae_bytes[0] + offloaded)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from studio import card
 from studio.data.drawing.sample import write_sample
 from studio.data.pictures.inspect import inspect_pictures
-from studio.data.pictures.model import PictureReport, with_trigger
+from studio.data.pictures.model import Item, PictureReport, with_trigger
 from studio.data.pictures.split import split
 from studio.data.snapshot import Snapshot, write_snapshot
 from studio.data.source import Source
@@ -24,7 +24,7 @@ from studio.models.diffusion.catalog import Traits
 from studio.models.diffusion.sources import sources
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe
-from studio.recipes.diffusion.estimate import memory_needed, ram_needed
+from studio.recipes.diffusion.estimate import memory_needed, merging_ram_needed, ram_needed
 from studio.recipes.diffusion.review import review_data, review_models
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.folder import Run
@@ -34,7 +34,15 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=DiffusionSettings)
 
-_WIDENED = " It needs a base with 8 input channels: make one, once, with Widen base on the Use tab or 'diptych widen'."
+
+def _widening(inputs: int) -> str:
+    command = f"diptych widen --inputs {inputs}" if inputs > 1 else "diptych widen"
+    how = f"make one, once, with Widen base on the Use tab or '{command}'"
+    return f" It needs a base with {4 + 4 * inputs} input channels: {how}."
+
+
+def _first_inputs(item: Item, count: int) -> Item:
+    return replace(item, more_inputs=item.more_inputs[: count - 1])
 
 
 def _traits(settings: DiffusionSettings) -> Traits | None:
@@ -75,6 +83,10 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
     def controlnet(self, settings: S) -> str:
         return ""
 
+    def inputs(self, report: PictureReport | None, settings: S) -> int:
+        """How many inputs of each example the model reads."""
+        return 0
+
     def write_sample(self, folder: Path, progress: Progress) -> None:
         write_sample(folder, progress, sketches=self.paired)
 
@@ -89,16 +101,15 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
 
     def review(self, report: PictureReport | None, settings: S, device: DeviceInfo | None) -> Review:
         review = Review()
-        review_models(review, settings, self.paired, self.controlnet(settings), device)
+        review_models(review, settings, self.paired, self.controlnet(settings), device, self.inputs(report, settings))
         if report:
             review_data(review, report, settings)
         return review
 
     def memory(self, report: PictureReport | None, settings: S, device: DeviceInfo) -> int | None:
         try:
-            return memory_needed(
-                bases.identify(settings.base), settings, device, self.paired, self.controlnet(settings)
-            )
+            base, inputs = bases.identify(settings.base), self.inputs(report, settings)
+            return memory_needed(base, settings, device, self.paired, self.controlnet(settings), inputs)
         except InputError:
             return None
 
@@ -125,12 +136,20 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         except InputError:
             return None
 
+    def merging_ram(self, settings: S, device: DeviceInfo) -> int:
+        try:
+            return merging_ram_needed(bases.identify(settings.base), settings, device, self.controlnet(settings))
+        except InputError:
+            return 0
+
     def freeze(self, report: PictureReport, settings: S, run: Run, workspace: Workspace, progress: Progress) -> S:
         trigger = settings.trigger or report.trigger
         items = [
             replace(item, caption=with_trigger(item.caption or settings.prompt, trigger)) for item in report.usable
         ]
-        write_snapshot(Snapshot(*split(items, settings.held_out)), run.data, workspace.originals, progress)
+        inputs = self.inputs(report, settings)
+        sides = ([_first_inputs(item, inputs) for item in side] for side in split(items, settings.held_out))
+        write_snapshot(Snapshot(*sides), run.data, workspace.originals, progress)
         return self.anchored(settings).model_copy(update={"trigger": trigger})
 
     def needs_widened_base(self, settings: S) -> bool:
@@ -142,20 +161,22 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
     def _tools(self, settings: S) -> str:
         if settings.base == bases.STARTER:
             return "diffusers, on the starter base only"
-        traits = _traits(settings)
-        is_usual = traits and traits.denoiser == "unet" and not self.needs_widened_base(settings)
-        return "ComfyUI, Forge and diffusers" if is_usual else "ComfyUI and diffusers"
+        traits, widened = _traits(settings), self.needs_widened_base(settings)
+        if widened and self.inputs(None, settings) > 1:  # ComfyUI's node for extra channels takes one picture
+            return "diffusers"
+        *others, last = traits.tools if traits and not widened else ("ComfyUI", "diffusers")
+        return f"{', '.join(others)} and {last}" if others else last
 
     def loads_in(self, settings: S) -> str:
         widened = self.needs_widened_base(settings) and settings.base != bases.STARTER
         return self._tools(settings) + (", on a widened base" if widened else "")
 
     def formats(self, settings: S) -> list[ExportFormat]:
-        widened = _WIDENED if self.needs_widened_base(settings) else ""
+        widened = _widening(self.inputs(None, settings)) if self.needs_widened_base(settings) else ""
         tools = self._tools(settings)
         if widened and settings.base == bases.STARTER:
             widened = " The Python example widens the base for it."
-        return [
+        formats = [
             ExportFormat(
                 "lora",
                 "LoRA file",
@@ -181,3 +202,5 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
                 merges=True,
             ),
         ]
+        traits = _traits(settings)
+        return [format for format in formats if not traits or format.name in traits.exports]

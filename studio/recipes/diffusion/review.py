@@ -50,9 +50,9 @@ def review_data(review: Review, report: PictureReport, settings: DiffusionSettin
 
 
 def _review_hardware(
-    review: Review, base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, paired: bool, controlnet: str
+    review: Review, base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, inputs: int, controlnet: str
 ) -> None:
-    needed = memory_needed(base, settings, device, paired, controlnet)
+    needed = memory_needed(base, settings, device, bool(inputs), controlnet, inputs)
     if device.kind == "cpu" and base.kind != "starter" and (needed or base.kind == "hub"):
         review.hardware_notes.append("There is no GPU in use. A full-size model would train for days on a CPU.")
         review.warns_of_cpu = True
@@ -83,6 +83,11 @@ def _review_sources(review: Review, base: bases.Base, settings: DiffusionSetting
         else:
             note = f"{found.rest} will be downloaded first (about {size})."
         review.hardware_notes.append(note)
+        if traits and traits.gated and found.rest == traits.repository:
+            review.hardware_notes.append(
+                f"{found.rest} is gated. Before you start, accept its licence at https://huggingface.co/{found.rest}, "
+                "then sign in with 'hf auth login' or set HF_TOKEN."
+            )
 
 
 def _review_controlnet(review: Review, name: str, traits: Traits) -> None:
@@ -103,7 +108,27 @@ def _review_start(review: Review, path: Path) -> None:
         review.warnings.append(f"{path.name} also adapts the text encoder, and that part is not carried over.")
 
 
-def _review_base(review: Review, settings: DiffusionSettings, paired: bool, controlnet: str) -> bases.Base:
+def _review_licence(review: Review, traits: Traits) -> None:
+    review.facts["Licence"] = f"{traits.licence}. {traits.licence_limit}" if traits.licence_limit else traits.licence
+
+
+def _inputs_problem(base: bases.Base, traits: Traits, inputs: int, controlnet: str) -> str:
+    if inputs and not traits.reads_input_by:
+        return f"{traits.title} reads no input picture, so it cannot learn from pairs. Choose an edit model."
+    if controlnet and not traits.takes_controlnet:
+        return f"{traits.title} reads the input by itself; leave the setting 'controlnet' empty."
+    reader, most = ("A ControlNet", 1) if controlnet else (traits.title, traits.most_inputs)
+    if inputs > most:
+        return (
+            f"{reader} reads {'at most ' if most > 1 else ''}{plural(most, 'input')}, and these pairs have {inputs}. "
+            f"Choose another preset, or set 'inputs' (among the other settings) to {most} to leave out the rest."
+        )
+    if base.in_channels and traits.reads_input_by == "concat":
+        return bases.channels_problem(base.name, base.in_channels, 0 if controlnet else inputs)
+    return ""
+
+
+def _review_base(review: Review, settings: DiffusionSettings, inputs: int, controlnet: str) -> bases.Base:
     base = bases.identify(settings.base)
     if base.kind == "starter" and settings.direct:
         review.hardware_notes.append(
@@ -118,10 +143,10 @@ def _review_base(review: Review, settings: DiffusionSettings, paired: bool, cont
     _review_sources(review, base, settings)
     if controlnet and base.traits and base.traits.takes_controlnet:
         _review_controlnet(review, controlnet, base.traits)
-    if controlnet and base.traits and not base.traits.takes_controlnet:
-        review.errors.append(f"{base.traits.title} reads the input by itself; leave the setting 'controlnet' empty.")
-    if base.in_channels == 8 and base.traits and base.traits.reads_input_by == "concat" and (controlnet or not paired):
-        review.errors.append(f"The base {base.name} has 8 input channels, which suits only pairs without a ControlNet.")
+    if base.traits and base.kind != "starter":
+        _review_licence(review, base.traits)
+    if base.traits and (problem := _inputs_problem(base, base.traits, inputs, controlnet)):
+        review.errors.append(problem)
     return base
 
 
@@ -147,15 +172,21 @@ def review_perceptual(review: Review, name: str) -> None:
 
 
 def review_models(
-    review: Review, settings: DiffusionSettings, paired: bool, controlnet: str, device: DeviceInfo | None
+    review: Review,
+    settings: DiffusionSettings,
+    paired: bool,
+    controlnet: str,
+    device: DeviceInfo | None,
+    inputs: int = 1,
 ) -> None:
+    inputs = inputs if paired else 0
     if settings.lr >= 0.1:
         review.warnings.append(f"A learning rate of {settings.lr:g} will almost surely ruin the LoRA. 0.0001 is usual.")
     try:
-        base = _review_base(review, settings, paired, controlnet)
-        review.trainable_parameters = lora_parameters(base, settings, paired and not controlnet)
+        base = _review_base(review, settings, inputs, controlnet)
+        review.trainable_parameters = lora_parameters(base, settings, paired and not controlnet, inputs)
         if device:
-            _review_hardware(review, base, settings, device, paired, controlnet)
+            _review_hardware(review, base, settings, device, inputs, controlnet)
     except InputError as error:
         review.errors += error.problems
     for key, name in (

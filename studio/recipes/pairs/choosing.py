@@ -35,6 +35,21 @@ def review_preparation(review: Review, report: PictureReport, settings: PairsSet
         )
 
 
+def review_inputs(review: Review, report: PictureReport, read: int, extra_channels: bool) -> None:
+    if report.input_count > 1:
+        review.facts["Inputs"] = f"{read} for each target"
+    if read < report.input_count:
+        review.warnings.append(
+            f"These pairs have {report.input_count} inputs, and the setting 'inputs' keeps only the first {read}."
+        )
+    references = [str(number) for number, one in enumerate(report.usable[0].inputs[:read], 1) if one.reference]
+    if references and extra_channels:
+        review.warnings.append(
+            f"Extra channels lie over the target, so a reference (input {', '.join(references)}) is stretched to its "
+            "shape. That serves for a colour or a material. For an object to be placed, choose an edit model."
+        )
+
+
 def review_extra_channels(review: Review, report: PictureReport, settings: PairsSettings) -> None:
     # The direct objective learns from few pairs, and a LoRA to start from may have learnt from many.
     if report.count < MANY_PAIRS and not (settings.direct or settings.init_lora):
@@ -57,7 +72,7 @@ def recommend(report: PictureReport | None, fitting: Collection[str]) -> Recomme
     if "pairs-klein" in fitting:
         reason = f"With {pairs}, the best chance is an edit model, which can already read {inputs}, and this one fits."
         return Recommendation("pairs-klein", reason)
-    if "pairs-sdxl-controlnet" in fitting:
+    if "pairs-sdxl-controlnet" in fitting and not (report and report.input_count > 1):
         reads = "your line drawings" if drawn else "the outlines of your inputs, though not their colours"
         reason = (
             f"The edit model does not fit this computer, so with {pairs} it is best that a ControlNet reads {reads}."

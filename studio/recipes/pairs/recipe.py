@@ -39,6 +39,7 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     settings = PairsSettings
     apply_options = PairsTryOptions
     paired = True
+    frozen_settings = (*DiffusionRecipe.frozen_settings, "inputs")
     trial = Trial("picture", ("drawing",), label="Input", hint="Draw on the pad, or drop a new input here.")
     cpu_preset = "pairs-quick"
     # A grid's cells are small, and what it compares is what the model draws.
@@ -94,6 +95,10 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     def controlnet(self, settings: PairsSettings) -> str:
         return settings.controlnet
 
+    def inputs(self, report: PictureReport | None, settings: PairsSettings) -> int:
+        found = report.input_count if report and report.count else None
+        return min((count for count in (found, settings.inputs) if count), default=1)
+
     def pretrained(self, settings: PairsSettings, training: bool = True) -> dict[str, str]:
         models = super().pretrained(settings, training)
         if settings.controlnet:
@@ -108,6 +113,8 @@ class Pairs(DiffusionRecipe[PairsSettings]):
             review_perceptual(review, settings.perceptual_model)
         if report and report.count and settings.controlnet:
             choosing.review_preparation(review, report, settings)
+        if report and report.count:
+            choosing.review_inputs(review, report, self.inputs(report, settings), self.needs_widened_base(settings))
         is_full_size = settings.base != STARTER and review.memory_bytes
         if report and report.count and is_full_size and self.needs_widened_base(settings):
             choosing.review_extra_channels(review, report, settings)
@@ -127,7 +134,9 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     def freeze(
         self, report: PictureReport, settings: PairsSettings, run: Run, workspace: Workspace, progress: Progress
     ) -> PairsSettings:
-        settled = {"control_preparation": choosing.preparation(settings, report.input_lines)}
+        settled: dict[str, object] = {"control_preparation": choosing.preparation(settings, report.input_lines)}
+        if report.input_count > 1 or settings.inputs:  # the exports and the widened base depend on it
+            settled["inputs"] = self.inputs(report, settings)
         return super().freeze(report, settings, run, workspace, progress).model_copy(update=settled)
 
     def evaluations(self, run: Run) -> dict[int, dict[str, float]]:

@@ -9,6 +9,14 @@ from studio.settings import MAX_COUNT, MAX_FACTOR, setting
 class PairsSettings(DiffusionSettings):
     heading = "Reading the input"
 
+    inputs: int | None = setting(
+        None,
+        "Inputs to read",
+        "Of each pair's inputs, the model reads the first so many. Empty: all.",
+        ge=1,
+        le=MAX_COUNT,
+        affects=("pace", "loss_scale"),
+    )
     objective: Literal["diffusion", "direct"] = setting(
         "diffusion",
         "Objective",

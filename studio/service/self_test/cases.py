@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from studio.models.diffusion.catalog import FAMILIES, Traits
+
 _NEW_PROMPT = "a lighthouse in fog"
 
 
@@ -37,6 +39,12 @@ def _picture(name: str, preset: str, models: dict[str, str], **settings: Any) ->
     return Case(name, preset, small | settings, models, options)
 
 
+def _transformer(traits: Traits) -> Case:
+    if traits.reads_input_by:
+        return _picture(f"{traits.name}-{traits.reads_input_by}", "pairs-starter", {"base": traits.name}, guidance=3)
+    return _picture(f"{traits.name}-images", "images-starter", {"base": traits.name}, guidance=3, **_PROMPTS)
+
+
 def _chat(name: str, **settings: Any) -> Case:
     small = {"lr": 0.01, "rank": 4, "preview_tokens": 3, "batch_size": 2}
     return Case(name, "chat-smol", small | settings, {"base": "llama"}, {"max_tokens": 3, "temperature": 0.5})
@@ -59,7 +67,7 @@ CASES = (
     _picture("sdxl-channels", "pairs-starter", {"base": "sdxl"}, gradient_checkpointing=True, guidance=3),
     _picture("sdxl-controlnet", "pairs-starter", {"base": "sdxl", "controlnet": "controlnet"}, min_snr_gamma=5),
     _picture("sd15-channels", "pairs-starter", {"base": "sd15"}, optimizer="prodigy"),
-    _picture("klein-reference", "pairs-starter", {"base": "klein"}, guidance=3),
+    *(_transformer(traits) for traits in FAMILIES if traits.denoiser == "transformer"),
     _picture("klein-offloaded", "images-starter", {"base": "klein"}, offload_share=0.5, **_PROMPTS),
     _picture(
         "images-fp8",

@@ -12,4 +12,5 @@ FAMILIES = (
     stable_diffusion.SDXL,
     stable_diffusion.SD15,
     flux2.KLEIN,
+    flux2.KLEIN_9B,
 )

@@ -1,5 +1,8 @@
 """FLUX.2 klein, in its two sizes."""
 
+from dataclasses import replace
+
+from studio.models.diffusion.catalog.part_kinds import NORMALISED_VAE, QWEN3
 from studio.models.diffusion.catalog.traits import GB, PublishedPart, Traits
 
 KLEIN_LAYERS = {
@@ -17,8 +20,8 @@ KLEIN = Traits(
     denoiser="transformer",
     in_single_file=("transformer",),
     other_parts={
-        "text_encoder": PublishedPart(8045 * 10**6, 2560, "qwen_3_4b(_fp8.*)?", 3 * GB, "qwen3"),
-        "vae": PublishedPart(168 * 10**6, 32, "flux2-vae", 160 * 10**6, "normalised vae"),
+        "text_encoder": PublishedPart(8045 * 10**6, 2560, "qwen_3_4b(_fp8.*)?", 3 * GB, kind=QWEN3),
+        "vae": PublishedPart(168 * 10**6, 32, "flux2-vae", 160 * 10**6, kind=NORMALISED_VAE),
     },
     file_name="flux-2-klein-base-4b(-fp8)?",
     parameters=3_875_544_576,
@@ -33,4 +36,27 @@ KLEIN = Traits(
     text_megapixels=0.125,
     licence="Apache-2.0",
     most_inputs=4,
+)
+
+KLEIN_9B = replace(
+    KLEIN,
+    name="klein-9b",
+    title="FLUX.2 klein 9B",
+    implementation="klein:Klein9B",
+    repository="black-forest-labs/FLUX.2-klein-base-9B",
+    told_by={"num_layers": 8},
+    other_parts={
+        "text_encoder": PublishedPart(16_382 * 10**6, 4096, "qwen_3_8b(_fp8.*)?", 7 * GB, kind=QWEN3),
+        "vae": KLEIN.other_parts["vae"],
+    },
+    file_name="flux-2-klein-base-9b(-fp8)?",
+    parameters=9_078_581_248,
+    download_bytes=int(34.7 * GB),
+    activation_bytes=(int(29.4 * GB), int(2.75 * GB)),
+    lora_widths={"attention": 1_998_848, "feedforward": 720_896},
+    text_encoder_parameters=5_831_883_520,
+    inference_bytes=int(0.67 * GB),
+    licence="FLUX Non-Commercial",
+    licence_limit="The model, and LoRAs trained on it, may not be used commercially.",
+    gated=True,
 )

@@ -1,5 +1,6 @@
 """SDXL and SD1.5."""
 
+from studio.models.diffusion.catalog.part_kinds import CLIP, VAE
 from studio.models.diffusion.catalog.traits import GB, PublishedPart, Traits
 
 _MOST_INPUTS = 8  # extra channels have no limit of their own; this one catches a wrongly read dataset
@@ -21,9 +22,9 @@ SDXL = Traits(
     denoiser="unet",
     in_single_file=("unet", "vae", "text_encoder", "text_encoder_2"),
     other_parts={
-        "text_encoder": PublishedPart(246 * 10**6, 768, "clip_l", 120 * 10**6),
-        "text_encoder_2": PublishedPart(1389 * 10**6, 1280, "clip_g", 690 * 10**6),
-        "vae": PublishedPart(335 * 10**6, 4, "sdxl_vae", 160 * 10**6),
+        "text_encoder": PublishedPart(246 * 10**6, 768, "clip_l", 120 * 10**6, kind=CLIP),
+        "text_encoder_2": PublishedPart(1389 * 10**6, 1280, "clip_g", 690 * 10**6, kind=CLIP),
+        "vae": PublishedPart(335 * 10**6, 4, "sdxl_vae", 160 * 10**6, kind=VAE),
     },
     file_name=r"sd_xl_base_1\.0(_0\.9vae)?",
     parameters=2_567_463_684,
@@ -58,8 +59,8 @@ SD15 = Traits(
     denoiser="unet",
     in_single_file=("unet", "vae", "text_encoder"),
     other_parts={
-        "text_encoder": PublishedPart(246 * 10**6, 768, "clip_l", 120 * 10**6),
-        "vae": PublishedPart(335 * 10**6, 4),
+        "text_encoder": PublishedPart(246 * 10**6, 768, "clip_l", 120 * 10**6, kind=CLIP),
+        "vae": PublishedPart(335 * 10**6, 4, kind=VAE),
     },
     file_name="v1-5-pruned-emaonly(-fp16)?",
     parameters=859_520_964,

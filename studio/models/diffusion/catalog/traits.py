@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from studio.models.diffusion.catalog.part_kinds import PartKind
+
 GB = 10**9
 ADAPTER_FORMATS, WHOLE_FORMATS = ("lora", "peft", "diffusers"), ("merged", "checkpoint")
 
@@ -19,8 +21,7 @@ class PublishedPart:
     """A pattern for the names under which ComfyUI's users have these very weights."""
     least_bytes: int = 0
     """In the fewest bits that it is passed round in. A smaller file of that name is some other model."""
-    kind: str = ""
-    """As `sources.part_in` calls a file of it. Empty for CLIP and for a plain VAE."""
+    kind: PartKind = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Traits:
     repository: str
     """The published base. A single file takes its configuration and tokenizers from here."""
     marker: str
-    """A tensor that only this family's single files have."""
+    """A tensor that tells its single files from later families'. Those that share one are told apart by their size."""
     denoiser: str
     in_single_file: tuple[str, ...]
     parameters: int

@@ -1,4 +1,4 @@
-"""Makes the 8-channel copy of a base that every concat LoRA for it loads on."""
+"""Makes the copy of a base, with four more channels for each input, that its concat LoRAs load on."""
 
 import tempfile
 from pathlib import Path
@@ -16,14 +16,18 @@ from studio.progress import Progress
 
 
 @torch.no_grad()
-def write_widened(base: str, config: str, out: Path, dtype: torch.dtype, progress: Progress) -> None:
+def write_widened(base: str, config: str, out: Path, dtype: torch.dtype, progress: Progress, inputs: int = 1) -> None:
     """One file if `out` ends in .safetensors, else a diffusers folder."""
     for path in (out, config_beside(out)):
         if path.exists() and not (path.is_dir() and not any(path.iterdir())):
             raise InputError(f"{path} already exists. Choose another name.")
-    family = open_family(Parts(bases.identify(base), config, progress), InputMethod(reads_input=True), "cpu", dtype)
+    family = open_family(
+        Parts(bases.identify(base), config, progress), InputMethod(reads_input=True, inputs=inputs), "cpu", dtype
+    )
     if not family.concatenates:
-        raise InputError(f"{family.traits.title} reads an input picture as it is, so it needs no widening.")
+        raise InputError(f"{family.traits.title} uses no extra channels, so it needs no widening.")
+    if not 1 <= inputs <= (most := family.traits.most_inputs):
+        raise InputError(f"A base can be widened for 1 to {most} inputs, not for {inputs}.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.parent, ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch) / out.name

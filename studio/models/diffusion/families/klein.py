@@ -12,12 +12,14 @@ import torch
 from PIL import Image
 
 from studio.models.blocks import to_device
+from studio.models.diffusion import miniatures
 from studio.models.diffusion.catalog import KLEIN_LAYERS
 from studio.models.diffusion.comfy import Graph
 from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs, fused_updates
 from studio.models.diffusion.family import Tensors, Usage, to_pixels
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
+from studio.models.libraries import transformers
 
 T = TypeVar("T")
 _LAST_TEXT_LAYER = 27
@@ -81,6 +83,33 @@ class Klein(FlowFamily):
         "modelspec.architecture": "Flux.2-klein-4b/lora",
     }
     patch: ClassVar[int] = 2
+    miniature_layers: ClassVar[int] = 1
+
+    @classmethod
+    def miniature(cls) -> Any:
+        tokenizer = miniatures.qwen_tokenizer()
+        text = transformers.Qwen3ForCausalLM(miniatures.qwen3_config(len(tokenizer)))
+        vae = diffusers.AutoencoderKLFlux2(**miniatures.VAE)
+        vae.bn.running_mean.normal_(std=0.1)
+        vae.bn.running_var.uniform_(0.05, 0.2)
+        transformer = diffusers.Flux2Transformer2DModel(
+            in_channels=16,
+            num_layers=cls.miniature_layers,
+            num_single_layers=1,
+            attention_head_dim=16,
+            num_attention_heads=2,
+            joint_attention_dim=12,
+            timestep_guidance_channels=16,
+            axes_dims_rope=(4, 4, 4, 4),
+            guidance_embeds=False,
+        )
+        for weight in (transformer.proj_out.weight, vae.decoder.conv_out.weight):
+            weight.data *= 2  # a LoRA inside can steer the output only as far as these let it
+        for name, weight in transformer.named_parameters():
+            if "modulation" in name:  # the gates on each block, which start nearly shut
+                weight.data *= 10
+        scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
+        return diffusers.Flux2KleinPipeline(scheduler, vae, text, tokenizer, transformer)
 
     @property
     def pipeline_name(self) -> str:
@@ -188,3 +217,12 @@ class Klein(FlowFamily):
         latents = graph.add("EmptyFlux2LatentImage", width=width, height=height, batch_size=1)
         graph.sample_and_save(guider[0], sigmas[0], latents[0], vae, request.seed)
         return graph
+
+
+class Klein9B(Klein):
+    lora_metadata: ClassVar[Mapping[str, str]] = {
+        **Klein.lora_metadata,
+        "ss_base_model_version": "flux_2_klein_9b",
+        "modelspec.architecture": "Flux.2-klein-9b/lora",
+    }
+    miniature_layers: ClassVar[int] = 8  # by which a folder is known for one of this size

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import diffusers
 
-from studio.models.diffusion import ldm
+from studio.models.diffusion import ldm, miniatures
 from studio.models.diffusion.families.unet import UnetFamily
 from studio.models.diffusion.family import Conditioning, Snippet, Tensors, Usage
 from studio.models.diffusion.lora import Update
@@ -18,6 +18,25 @@ class Sd15(UnetFamily):
         "ss_network_module": "networks.lora",
         "modelspec.architecture": "stable-diffusion-v1/lora",
     }
+
+    @classmethod
+    def miniature(cls) -> Any:
+        unet = diffusers.UNet2DConditionModel(
+            down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+            up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+            cross_attention_dim=8,
+            **miniatures.UNET,
+        )
+        scheduler = diffusers.PNDMScheduler(skip_prk_steps=True, steps_offset=1, **miniatures.BETAS)
+        return diffusers.StableDiffusionPipeline(
+            diffusers.AutoencoderKL(**miniatures.VAE),
+            *miniatures.clip("CLIPTextModel", 8),
+            unet,
+            scheduler,
+            None,
+            None,
+            requires_safety_checker=False,
+        )
 
     def text_encoder(self, parts: dict[str, Any]) -> Callable[[str | None], Tensors]:
         pipeline = build_pipeline(diffusers.StableDiffusionPipeline, **parts)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import diffusers
 import torch
 
-from studio.models.diffusion import ldm
+from studio.models.diffusion import ldm, miniatures
 from studio.models.diffusion.families.unet import UnetFamily
 from studio.models.diffusion.family import Conditioning, Tensors
 from studio.models.diffusion.lora import Update
@@ -19,6 +19,28 @@ class Sdxl(UnetFamily):
         "ss_network_module": "networks.lora",
         "modelspec.architecture": "stable-diffusion-xl-v1-base/lora",
     }
+
+    @classmethod
+    def miniature(cls) -> Any:
+        (first, tokenizer), (second, _) = (
+            miniatures.clip("CLIPTextModel", 8),
+            miniatures.clip("CLIPTextModelWithProjection", 16),
+        )
+        unet = diffusers.UNet2DConditionModel(
+            down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+            up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+            cross_attention_dim=24,
+            use_linear_projection=True,
+            addition_embed_type="text_time",
+            addition_time_embed_dim=4,
+            projection_class_embeddings_input_dim=40,
+            **miniatures.UNET,
+        )
+        vae, scheduler = (
+            diffusers.AutoencoderKL(scaling_factor=0.13025, **miniatures.VAE),
+            diffusers.EulerDiscreteScheduler(**miniatures.BETAS),
+        )
+        return diffusers.StableDiffusionXLPipeline(vae, first, second, tokenizer, tokenizer, unet, scheduler)
 
     @property
     def no_prompt_is_zeros(self) -> bool:  # type: ignore[override]
