@@ -5,6 +5,8 @@ MAX_FILES = 200_000
 MAX_BYTES = 200 * 10**9
 MAX_FOLDER_DEPTH = 32
 MAX_ZIP_DEPTH = 3
+# Of one pair.
+MAX_INPUTS = 12
 # A JSON or XML file of boxes (COCO's own training set has 450 MB), a YOLO file or split list, and a class list.
 MAX_LABEL_BYTES, MAX_LABEL_TEXT_BYTES, MAX_CLASS_LIST_BYTES = 500 * 10**6, 20 * 10**6, 2 * 10**6
 MAX_BOXES_IN_A_PHOTO = 50_000

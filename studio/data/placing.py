@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from studio.data.pictures.names import fold, parse
+from studio.data.pictures.decode import is_picture
+from studio.data.pictures.input_names import read_input_names
+from studio.data.pictures.names import Name, fold, parse
 from studio.data.report import some
-from studio.data.source import ZONES, own_names
+from studio.data.source import ZONES, input_zone, own_names, zone_number
 from studio.errors import InputError
 
 Files = Mapping[str, Path]
@@ -38,17 +40,29 @@ def free_folder(stem: str, earlier: Files, inside: str = "") -> str:
     return inside + next(wish for wish in wishes if fold(wish) not in taken) + "/"
 
 
+def _of_zone(files: Files, zone: str) -> set[str]:
+    """Those that are of the zone's kind, however they came."""
+    names = [parse(name) for name in files]
+    numbers = read_input_names([name for name in names if is_picture(name.name)]).numbers
+    return {n.name for n in names if zone == (input_zone(numbers[n.name]) if n.name in numbers else _zone_of(n))}
+
+
+def _zone_of(name: Name) -> str:
+    number = zone_number(name.folder.partition("/")[0])
+    return input_zone(number) if number and name.role == "input" else name.role
+
+
 def stand_ins(files: Files, earlier: Files, zone: str | None) -> dict[str, str]:
     """For files that come without the folders they first came in: the earlier name that each takes over."""
     by_file = defaultdict(list)
     for name in earlier:
         by_file[fold(PurePosixPath(name).name)].append(name)
     prefix, found, unclear = f"{ZONES[zone]}/" if zone else "", {}, {}
+    candidates = _of_zone(earlier, zone) if zone else earlier
     for name in files.keys() - earlier.keys():
         own = fold(name.removeprefix(prefix))
         matches = [other for other in by_file[own.rpartition("/")[2]] if f"/{fold(other)}".endswith(f"/{own}")]
-        if zone:
-            matches = [other for other in matches if parse(other).role == zone]
+        matches = [other for other in matches if other in candidates]
         if len(matches) == 1:
             found[name] = matches[0]
         elif matches:

@@ -18,7 +18,12 @@ from studio.text import decoded
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_latent_cache", "_t_e_cache"}
 
 # Files from the Input and Target drop zones go under these folders, which overrule any other clue.
-ZONES = {"input": "_input", "target": "_target"}
+ZONES = {"input": "_input", "target": "_target"} | {f"input{n}": f"_input{n}" for n in range(2, limits.MAX_INPUTS + 1)}
+_INPUT_ZONES = {folder: int(zone[5:] or 1) for zone, folder in ZONES.items() if zone != "target"}
+_LATER = "second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_ZONE_WORDS = {"_input": "input", "_target": "target"} | {
+    f"_input{number}": f"{word} input" for number, word in enumerate(_LATER.split(), 2)
+}
 
 
 @dataclass
@@ -42,6 +47,15 @@ class Source:
     """Earlier files that later ones of the same name stand in for."""
 
 
+def zone_number(folder: str) -> int:
+    """Which input a zone's folder holds, from 1. For any other folder, 0."""
+    return _INPUT_ZONES.get(folder, 0)
+
+
+def input_zone(number: int) -> str:
+    return f"input{number}" if number > 1 else "input"
+
+
 def is_clutter(name: str) -> bool:
     """What operating systems and other trainers leave among a user's files."""
     parts = name.lower().split("/")
@@ -59,8 +73,8 @@ def is_paperwork(name: str) -> bool:
 
 def own_names(text: str) -> str:
     """The zones' folders are the studio's, and a user knows a file only by the name that they gave it."""
-    worded = re.sub(rf"(?<![\w/.-])({'|'.join(ZONES.values())})/", lambda found: f"the {found[1][1:]} ", text)
-    return re.sub(r"^the (?=(input|target) .*\.$)", "The ", worded) if worded != text else text
+    worded = re.sub(rf"(?<![\w/.-])({'|'.join(ZONES.values())})/", lambda found: f"the {_ZONE_WORDS[found[1]]} ", text)
+    return re.sub(r"^the (?=((\w+ )?input|target) .*\.$)", "The ", worded) if worded != text else text
 
 
 def check_totals(what: str, files: int, size: int) -> None:

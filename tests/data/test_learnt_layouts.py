@@ -115,15 +115,8 @@ def test_two_pictures_of_one_side_are_never_proposed(tmp_path):
     assert not [finding for finding in report.findings if "suggestion" in finding.measures]
 
 
-@pytest.mark.parametrize(
-    ("first", "further", "seeds"),
-    [
-        ("control/{}_0.png", "control/{}_1.png", FOUR),
-        ("control/{}_0.png", "control/{}_1.png", [2]),
-        ("control1/{}.png", "control2/{}.png", FOUR),
-    ],
-)
-def test_of_several_controls_the_first_is_used_and_the_rest_named(first, further, seeds, tmp_path):
+def test_a_second_control_that_few_pairs_have_is_named_and_not_used(tmp_path):
+    first, further, seeds = "control/{}_0.png", "control/{}_1.png", [2]
     report = read(tmp_path, drawn(first, "images/{}.png") | named(further, lambda s: blurred(scene(s)[0]), seeds))
     assert files_of(report) == expected(first, "images/{}.png")
     assert found(report, "unused")[0].files == [further.format(seed) for seed in seeds]

@@ -1,6 +1,7 @@
 """Says what was guessed in a layout, and what became of the rows and files that gave no example."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from studio.data.account import NOT_USED, PAPERWORK
 from studio.data.pictures.arranging import SIDE_BY_SIDE, Planned
@@ -38,13 +39,15 @@ def note_guesses(layout: Layout, planned: list[tuple[Planned, Item]]) -> None:
             layout.findings.append(Finding("pattern", "note", items[0].files, message))
 
 
-def count_rows(layout: Layout, rows: list[Row], every_text: bool) -> None:
+def count_rows(layout: Layout, rows: list[Row], every_text: bool, made: Iterable[tuple[Row, Item]] = ()) -> None:
     """Each row counts for one example. Where two say different things of one, the last is used."""
     by_pair = {(item.target.name, item.input and item.input.name): item for item in layout.items}
+    by_row = {(row.target, row.input, row.more): item for row, item in made}
     by_picture = {picture.name: item for item in reversed(layout.items) for picture in item.pictures}
     overruled = defaultdict(list)
     for row in rows:
-        exact = by_pair.get((row.target, row.input)) or by_pair.get((row.input or "", row.target))
+        exact = by_row.get((row.target, row.input, row.more))
+        exact = exact or by_pair.get((row.target, row.input)) or by_pair.get((row.input or "", row.target))
         if not (item := exact or by_picture.get(row.target) or by_picture.get(row.input or "")):
             layout.ledger.leave("row", UNUSED_PICTURE)
         elif every_text or row.caption in ("", item.caption):
@@ -73,7 +76,8 @@ def name_the_rest(layout: Layout, every_text: bool) -> None:
         layout.findings.append(
             Finding("unused", "note", spare, f"Masks that belong to no example: {some(spare)}.", [], fixes)
         )
-    theirs = {name for item in layout.items for name in captions.named_like(*map(layout.names.__getitem__, item.files))}
+    sides = ([layout.names[name] for name in reversed(item.files)] for item in layout.items)
+    theirs = {name for names in sides for name in captions.named_like(*layout.captioned(names))}
     layout.leave(sorted(theirs - used), "a second caption", "Not used, as another caption goes first: {}.")
     layout.leave((name for name in captions.owned if name not in used), "the caption of a picture that is not used")
     used.update(picture.name for picture in layout.orphans)

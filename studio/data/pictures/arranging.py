@@ -95,12 +95,13 @@ class Arranger:
 
     def _by_table(self, table: str, rows: list[Row], is_first: bool) -> None:
         listed = {name for row in rows for name in (row.input or "", row.target)}
+        more = {name for row in rows for name in row.more if name}
         if listed & self.source.files.keys() - self.free.keys():
             self._release(listed)
         for row, doubt in self._oriented(rows):
             input, target = self.pictures[row.input or ""], self.pictures[row.target]
             self.pairs.append(Planned(input, target, f"listed in {table}", "", row, self._batch, doubt))
-        for name in listed:
+        for name in listed | more:
             self.free.pop(name, None)
         if is_first and listed & self.source.files.keys():
             # Beside a table of pairs, a file that it leaves out may have been left out on purpose.

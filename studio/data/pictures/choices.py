@@ -28,6 +28,14 @@ class MasksAsInputs(FileChoice):
     op: Literal["masks_as_inputs"]
 
 
+class FurtherInputs(FileChoice):
+    """Pictures whose names do not say that they are inputs, such as those of depth/ beside sketch/ and render/."""
+
+    words = "adding an input"
+    op: Literal["further_inputs"]
+    files: list[str]
+
+
 # For pairs, and for single pictures.
-PAIR_CHOICES: Kinds = (Split, CaptionLines, MasksAsInputs)
+PAIR_CHOICES: Kinds = (Split, CaptionLines, MasksAsInputs, FurtherInputs)
 SINGLE_CHOICES: Kinds = (CaptionLines,)

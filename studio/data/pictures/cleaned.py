@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from studio.data.pictures.buckets import fit
+from studio.data.pictures.input_hints import STATEMENT, statement
 from studio.data.pictures.model import Item, PictureReport, with_trigger
 from studio.files import staged
 from studio.progress import Progress
@@ -18,6 +19,10 @@ ai-toolkit: copy the entries of ai-toolkit.yaml under `datasets:` in your job's 
 kohya sd-scripts: pass --dataset_config kohya.toml.
 Both files use paths relative to this folder, so make them absolute if you run the trainer elsewhere.
 """
+_OF_SEVERAL = f"""
+Each pair has several inputs, which are in control1/, control2/ and so on. kohya reads only the first.
+A reference keeps its own size, and {STATEMENT} tells Diptych which inputs are references.
+"""
 
 
 def _folder(item: Item, role: str) -> str:
@@ -26,28 +31,39 @@ def _folder(item: Item, role: str) -> str:
     return f"{folder}/{item.repeats}_" if item.repeats > 1 else folder
 
 
+def _controls(count: int) -> list[str]:
+    return ["control"] if count == 1 else [f"control{number}" for number in range(1, count + 1)]
+
+
 def _configs(report: PictureReport) -> dict[str, str]:
     kohya = ['[general]\ncaption_extension = ".txt"\nenable_bucket = true\n\n[[datasets]]\nresolution = 1024\n']
     toolkit = []
     for item in {item.repeats: item for item in report.usable if not item.held_out}.values():
-        target, control = _folder(item, "target"), _folder(item, "control")
+        target, controls = _folder(item, "target"), [_folder(item, role) for role in _controls(len(item.inputs))]
         kohya.append(f'\n[[datasets.subsets]]\nimage_dir = "{target}"\nnum_repeats = {item.repeats}\n')
         toolkit.append(
             f"- folder_path: {target}\n  caption_ext: txt\n  num_repeats: {item.repeats}\n  resolution: [1024]\n"
         )
-        if report.paired:
-            kohya.append(f'conditioning_data_dir = "{control}"\n')
-            toolkit.append(f"  control_path: {control}\n")
-    return {"kohya.toml": "".join(kohya), "ai-toolkit.yaml": "".join(toolkit), "README.md": _README}
+        if controls:
+            kohya.append(f'conditioning_data_dir = "{controls[0]}"\n')
+            paths = f"[{', '.join(controls)}]" if item.more_inputs else controls[0]
+            toolkit.append(f"  control_path: {paths}\n")
+    configs = {"kohya.toml": "".join(kohya), "ai-toolkit.yaml": "".join(toolkit), "README.md": _README}
+    if report.input_count > 1:
+        configs["README.md"] += _OF_SEVERAL
+        configs[STATEMENT] = statement([picture.reference for picture in report.usable[0].inputs])
+    return configs
 
 
 def write_cleaned(report: PictureReport, path: Path, progress: Progress) -> None:
     with staged(path, durable=False) as stage, zipfile.ZipFile(stage, "w") as archive:
         for item in progress.each("Writing the ZIP", report.usable):
-            for role, picture in (("target", item.target), ("control", item.input), ("masks", item.mask)):
+            inputs = zip(_controls(len(item.inputs)), item.inputs, strict=True)
+            for role, picture in (("target", item.target), *inputs, ("masks", item.mask)):
                 if picture:
                     image, content = picture.load(), io.BytesIO()
-                    image = image if image.size == item.target.size else fit(image, item.target.size)
+                    if image.size != item.target.size and not picture.reference:
+                        image = fit(image, item.target.size)
                     image.save(content, "PNG", compress_level=2)
                     archive.writestr(f"{_folder(item, role)}/{item.id}.png", content.getvalue())
             archive.writestr(f"{_folder(item, 'target')}/{item.id}.txt", with_trigger(item.caption, report.trigger))

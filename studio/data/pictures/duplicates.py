@@ -67,21 +67,26 @@ def duplicate_findings(items: list[Item], measurer: Measurer) -> list[Finding]:
     if not items:
         return []
     by_target = alike([item.target for item in items], measurer)
-    by_input = by_target
-    if any(item.input and not item.input.derived for item in items):
-        by_input = alike(
-            [item.input if item.input and not item.input.derived else item.target for item in items], measurer
-        )
     everything, used = items, [index for index, item in enumerate(items) if not item.excluded]
-    items, by_input, by_target = [items[index] for index in used], by_input[used], by_target[used]
-    groups = by_target.copy()
-    for indices in _sets(by_input.tolist()):
-        _join(groups, np.array(indices))
+    items, by_target = [items[index] for index in used], by_target[used]
+    groups, by_inputs = by_target.copy(), []
+    for place in range(len(items[0].inputs) if items else 0):
+        inputs = [item.inputs[place] for item in items]
+        if inputs[0].reference:  # it says nothing of the target's scene, and two materials can differ in colour alone
+            by_inputs.append([picture.identity for picture in inputs])
+            continue
+        own = [item.inputs[place] if place < len(item.inputs) else item.target for item in everything]
+        own = [item.target if picture.derived else picture for item, picture in zip(everything, own, strict=True)]
+        by_inputs.append(labels := alike(own, measurer)[used].tolist())
+        for indices in _sets(labels):
+            # One room for every chair would otherwise leave nothing to hold out.
+            if not (items[0].more_inputs and 2 * len(indices) > len(items)):
+                _join(groups, np.array(indices))
     for item, group in zip(items, groups.tolist(), strict=True):
         item.group = everything[group].key
 
     findings = []
-    both = list(zip(by_input.tolist(), by_target.tolist(), strict=True))
+    both = list(zip(*by_inputs, by_target.tolist(), strict=True))
     for indices in _sets(list(both)):
         copies = sorted((items[i] for i in indices), key=lambda item: -item.target.size[0] * item.target.size[1])
         exact = len({tuple(p.identity for p in item.pictures) for item in copies}) == 1

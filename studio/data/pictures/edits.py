@@ -2,31 +2,28 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
 from studio.data.edits import Columns, Editing, EditKind, Kinds, Mark, parsed
+from studio.data.limits import MAX_INPUTS
 from studio.data.pictures.choices import PAIR_CHOICES, SINGLE_CHOICES
 from studio.data.pictures.choices import Split as Split
 from studio.data.pictures.layout import Layout
-from studio.data.pictures.model import Item, Picture
+from studio.data.pictures.model import MARK, Item, Picture
 from studio.data.report import Edit
-
-_MARK = 12
-
-
-def _mark(picture: Picture) -> str:
-    """Stands for its content, whatever has been done to it."""
-    return picture.digest[:_MARK] + picture.half[:1]
+from studio.data.source import own_names
+from studio.errors import InputError
 
 
 def _fresh(item: Item) -> Item:
     """A copy to edit, as one layout serves many replays. It is found again by its target's content, or else by name."""
     if not item.anchors:
-        item.anchors = (f"{item.key}|{_mark(item.target)}", _mark(item.target), item.key)
+        item.anchors = (f"{item.key}|{item.target.mark}", item.target.mark, item.key)
     copy = object.__new__(Item)  # several times quicker than copy.copy, and there may be 100,000
     copy.__dict__ = vars(item).copy()
     return copy
@@ -40,7 +37,7 @@ class Edited(Editing[Item]):
     ) -> None:
         kinds = PAIR_EDITS if layout.paired else SINGLE_EDITS
         super().__init__(map(_fresh, layout.items), kinds, layout.source.files, layout.source.batches)
-        self._resaved = {old[:_MARK]: new[:_MARK] for old, new in (resaved or {}).items()}
+        self._resaved = {old[:MARK]: new[:MARK] for old, new in (resaved or {}).items()}
         self.layout = layout
         self.orphans = {picture.ref: picture for picture in layout.orphans}
         self.trigger = ""
@@ -49,11 +46,23 @@ class Edited(Editing[Item]):
         self.reversed: set[str] = set()
         self.directed: dict[str, bool] = {}
         """The pairs whose direction the user has chosen, and whether they have also said that it is right."""
+        self.input_count: int | None = None
+        self.references: dict[int, bool] = {}
+        """By an input's place, from 1: whether the user has made it a reference."""
+        self.given: dict[str, dict[int, Picture]] = defaultdict(dict)
+        """By a target's ref, the further inputs that it was paired with by hand."""
+        self.warps: dict[tuple[str, str], tuple[float, ...]] = {}
+        """By an item's key and the mark of one of its further inputs."""
+        self.outcome: dict[int, bool] | None = None
+        """Once all edits are replayed: by its number, whether each input in use is a reference."""
+        self.further = {name: layout.inputs.numbers[name] for name in layout.inputs.further} | {
+            name: number for listed in layout.listed_inputs.values() for number, name in listed.items()
+        }
         self.replay(layout.source.edits if edits is None else edits)
 
     def current(self, pins: list[list[str]]) -> list[list[str]]:
         def renewed(text: str) -> str:
-            return re.sub(rf"\b[0-9a-f]{{{_MARK}}}", lambda mark: self._resaved.get(mark[0], mark[0]), text)
+            return re.sub(rf"\b[0-9a-f]{{{MARK}}}", lambda mark: self._resaved.get(mark[0], mark[0]), text)
 
         return [[*map(renewed, pin)] for pin in pins] if self._resaved else pins
 
@@ -82,7 +91,25 @@ class Edited(Editing[Item]):
         return {picture.ref: item for item in self.items.values() for picture in item.pictures}
 
     def pictures(self) -> dict[str, Picture]:
-        return {picture.ref: picture for item in self.items.values() for picture in item.pictures} | self.orphans
+        paired = {picture.ref: picture for item in self.items.values() for picture in item.pictures}
+        return {name: self.layout.pictures[name] for name in self.further} | paired | self.orphans
+
+    def leading(self, item: Item) -> int:
+        """The number of the input that an item has while it is edited. A swap leaves it the same."""
+        return max(self.layout.inputs.numbers.get(picture.name, 1) for picture in item.pictures)
+
+    def inputs(self, items: Sequence[Item]) -> dict[str, dict[int, Picture]]:
+        """By each item's key, all its inputs by their numbers."""
+        layout, found = self.layout, {}
+        names = [[layout.names[picture.name] for picture in reversed(item.pictures)] for item in items]
+        for item, joined in zip(items, layout.joiner.join(names), strict=True):
+            files = joined | layout.listed_inputs.get(item.key, {})
+            own = {number: layout.pictures[name] for number, name in files.items()}
+            for picture in item.pictures:  # either, since a swap may have followed
+                own |= self.given.get(picture.ref, {})
+            own = {n: replace(p, warp=w) if (w := self.warps.get((item.key, p.mark))) else p for n, p in own.items()}
+            found[item.key] = own | ({self.leading(item): item.input} if item.input else {})
+        return found
 
 
 class _OnExamples(EditKind):
@@ -97,23 +124,39 @@ class Pair(EditKind):
     words = "pairing"
     op: Literal["pair"]
     pairs: list[tuple[str, str]]
-    """Input and target. A picture leaves the pair that it was in; the caption stays with the target."""
+    """Input and target. A picture leaves the pair that it was in; the caption stays with the target.
+
+    A further input takes the place of the target's own of that number, and parts no pair.
+    """
+    together: bool = False
+    """An input brings the further inputs of its pair along."""
 
     def pinned(self, state: Edited) -> Edit:
-        known = state.pictures()
-        return {"pins": [[a, _mark(known[a]), b, _mark(known[b])] for a, b in self.pairs if a in known and b in known]}
+        known, owners = state.pictures(), state.owners()
+        if state.outcome is not None and (
+            wrong := [b for _, b in self.pairs if b in state.further and b not in owners]
+        ):
+            raise InputError(own_names(f"{wrong[0]} is one of several inputs, so it cannot be a target."))
+        return {"pins": [[a, known[a].mark, b, known[b].mark] for a, b in self.pairs if a in known and b in known]}
 
     def apply(self, state: Edited) -> None:
         owners, known = state.owners(), state.pictures()
 
         def found(ref: str, mark: str) -> str:
             """The user may since have put the mix-up right in the files themselves."""
-            if ref in known and _mark(known[ref]) == mark:
+            if ref in known and known[ref].mark == mark:
                 return ref
-            return next((other for other, p in known.items() if _mark(p) == mark and not p.derived), ref)
+            return next((other for other, p in known.items() if p.mark == mark and not p.derived), ref)
 
         pairs = self.pairs if self.pins is None else [(found(*pin[:2]), found(*pin[2:])) for pin in self.pins]
         pairs = [(a, b) for a, b in pairs if a in known and b in known and a != b]
+        for a, b in [(a, b) for a, b in pairs if a in state.further and a not in owners and b not in state.further]:
+            state.given[b][state.further[a]] = known[a]
+            pairs.remove((a, b))
+        moved = [(owners[a], b) for a, b in pairs if a in owners] if self.together else []
+        inputs = state.inputs([item for item, _ in moved])
+        for item, b in moved:
+            state.given[b] |= {n: replace(p, warp=()) for n, p in inputs[item.key].items() if n != state.leading(item)}
         for item in (owners[ref] for pair in pairs for ref in pair if ref in owners):
             state.part(item)
         for a, b in pairs:
@@ -136,12 +179,18 @@ class Swap(_OnExamples):
     words = "the swap"
     op: Literal["swap"]
 
+    def pinned(self, state: Edited) -> Edit:
+        """Of several inputs, the one that was paired with the target changes places with it, and the others stay."""
+        if state.outcome and any(state.outcome.get(state.leading(item)) for item in self.concerns(state)):
+            raise InputError("These pairs cannot be swapped, since a reference would become the target.")
+        return super().pinned(state)
+
     def basis(self, example: Item) -> str:
         """The picture that is to be the target, unless both are made of one file."""
-        return _mark(example.input) if example.input and _mark(example.input) != _mark(example.target) else ""
+        return example.input.mark if example.input and example.input.mark != example.target.mark else ""
 
     def holds(self, example: Item, basis: str) -> bool:
-        return basis != _mark(example.target)
+        return basis != example.target.mark
 
     def apply(self, state: Edited) -> None:
         for item in state.reached(self):
@@ -235,20 +284,56 @@ class Align(EditKind):
     right: float = Field(ge=-1, le=1)
     down: float = Field(ge=-1, le=1)
     scale: float = Field(ge=0.25, le=4)
+    picture: str = ""
+    """The mark of the input to move, where there are several."""
 
     def concerns(self, state: Edited) -> list[Item]:
         return state.chosen([self.key])
 
     def basis(self, example: Item) -> str:
         """The shift was measured between these very pictures, and a corrected one may need none."""
-        return " ".join(map(_mark, example.pictures))
+        return " ".join(picture.mark for picture in example.pictures)
 
     def apply(self, state: Edited) -> None:
         for item in state.reached(self):
-            if item.input:
-                right, down, scale = item.input.warp or (0, 0, 1)
-                warp = (right * self.scale + self.right, down * self.scale + self.down, scale * self.scale)
-                item.input = replace(item.input, warp=warp)
+            if item.input and self.picture in ("", item.input.mark):
+                item.input = replace(item.input, warp=self._after(item.input.warp))
+            elif item.input:
+                state.warps[item.key, self.picture] = self._after(state.warps.get((item.key, self.picture), ()))
+
+    def _after(self, warp: tuple[float, ...]) -> tuple[float, ...]:
+        right, down, scale = warp or (0, 0, 1)
+        return right * self.scale + self.right, down * self.scale + self.down, scale * self.scale
+
+
+class Reference(EditKind):
+    """The whole dataset's, since an input is the same kind of thing in every pair."""
+
+    words = "the choice about a reference"
+    op: Literal["reference"]
+    input: int = Field(ge=1, le=MAX_INPUTS)
+    on: bool = True
+
+    def pinned(self, state: Edited) -> Edit:
+        if state.outcome is not None and len(state.outcome) < 2:
+            raise InputError("Only one of several inputs can be a reference, and these pairs have a single input.")
+        if state.outcome and self.input > len(state.outcome):
+            raise InputError(f"There is no input {self.input}: these pairs have {len(state.outcome)}.")
+        return super().pinned(state)
+
+    def apply(self, state: Edited) -> None:
+        state.references[self.input] = self.on
+
+
+class InputCount(EditKind):
+    """Uses the first so many inputs. A pair with fewer is left out."""
+
+    words = "the number of inputs"
+    op: Literal["input_count"]
+    count: int = Field(ge=1, le=MAX_INPUTS)
+
+    def apply(self, state: Edited) -> None:
+        state.input_count = self.count
 
 
 class Ignore(EditKind):
@@ -262,7 +347,18 @@ class Ignore(EditKind):
 
 _EITHER: Kinds = (Mark, Caption, Replace, Trigger, Ignore)
 SINGLE_EDITS: Kinds = (*_EITHER, *SINGLE_CHOICES)
-PAIR_EDITS: Kinds = (*_EITHER, Pair, Unpair, Swap, ConfirmDirection, Derive, Align, *PAIR_CHOICES)
+PAIR_EDITS: Kinds = (
+    *_EITHER,
+    Pair,
+    Unpair,
+    Swap,
+    ConfirmDirection,
+    Derive,
+    Align,
+    Reference,
+    InputCount,
+    *PAIR_CHOICES,
+)
 
 
 def parse_edit(edit: Edit) -> EditKind:

@@ -4,6 +4,7 @@ import copy
 import functools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 
 from studio.data.account import BY_HAND, Ledger
@@ -19,11 +20,13 @@ from studio.data.pictures.edits import Edited
 from studio.data.pictures.layout import Layout, read_layout
 from studio.data.pictures.matching import matching_findings
 from studio.data.pictures.measure import Measurer
-from studio.data.pictures.model import Item, PictureReport
+from studio.data.pictures.model import Item, Picture, PictureReport
 from studio.data.pictures.names import fold, natural
 from studio.data.pictures.orphans import orphan_findings
 from studio.data.pictures.quality import caption_findings, flaw, size_findings
+from studio.data.pictures.references import is_shared
 from studio.data.pictures.resaved import resaved
+from studio.data.pictures.several_inputs import SeveralInputs
 from studio.data.pictures.split import split
 from studio.data.report import Finding
 from studio.data.source import Source, own_names
@@ -68,7 +71,7 @@ def _sentence(state: Edited, items: list[Item]) -> str:
     if state.by_hand:
         parts.append(f"{'then ' if parts else ''}{len(state.by_hand):,} paired by hand")
     if not parts:
-        return f"{plural(len(state.orphans), 'picture')}, and no two of them are paired by name."
+        return f"{plural(len(state.orphans) + len(state.further), 'picture')}, and no two of them are paired by name."
     if swapped := len(state.reversed & state.items.keys()):
         parts.append("then all swapped" if state.swapped else f"then {swapped:,} swapped")
     return own_names("; ".join(parts) + ".")
@@ -76,13 +79,13 @@ def _sentence(state: Edited, items: list[Item]) -> str:
 
 def _flaws(items: list[Item], measurer: Measurer) -> dict[str, Finding]:
     sound: set[tuple[str, ...]] = measurer.kept.setdefault("sound", set())
-    contents = {item.key: (item.input.identity if item.input else "", item.target.identity) for item in items}
+    contents = {item.key: tuple(p.identity + "*" * p.reference for p in item.pictures) for item in items}
     unknown = [item for item in items if contents[item.key] not in sound]
     measurer.facts([picture for item in unknown for picture in item.pictures if not picture.derived])
     flaws = {item.key: finding for item in unknown if (finding := flaw(item, measurer))}
     for item in unknown:
         if item.key not in flaws:
-            sound.update((contents[item.key], contents[item.key][::-1]))
+            sound.update((contents[item.key], contents[item.key][:: 1 if item.more_inputs else -1]))
     return flaws
 
 
@@ -101,13 +104,21 @@ def _is_answered(finding: Finding, state: Edited) -> bool:
     return finding.kind == "unreadable" and finding.files[0] in state.ignored
 
 
+def _matching(items: list[Item], orphans: list[Picture], state: Edited, measurer: Measurer) -> Iterator[Finding]:
+    """Each input that is meant to line up is held against the targets."""
+    for inputs in zip(*(item.inputs for item in items), strict=True):
+        pairs = [(item, input, item.target) for item, input in zip(items, inputs, strict=True) if not input.derived]
+        if pairs and not inputs[0].reference and not (items[0].more_inputs and is_shared(inputs)):
+            leads = inputs[0] == state.items[items[0].key].input
+            yield from matching_findings(pairs, orphans if leads else [], measurer, leads)
+
+
 def _check(report: PictureReport, state: Edited, measurer: Measurer, resolution: int) -> list[Finding]:
     items = report.usable
     flaws = _flaws(items, measurer)
     # Pictures of different shapes are most often a wrong pair, so they too are searched for.
     pointless = {key for key, finding in flaws.items() if finding.kind != "shape"}
-    comparable = [(i, i.input, i.target) for i in items if i.input and not i.input.derived and i.key not in pointless]
-    matching = matching_findings(comparable, report.orphans, measurer)
+    matching = list(_matching([item for item in items if item.key not in pointless], report.orphans, state, measurer))
     explained = {key for finding in matching if finding.kind == "wrong-partner" for key in finding.items}
     doubts = [*matching, *(finding for key, finding in flaws.items() if key not in explained)]
     doubts = [finding for finding in doubts if not _is_answered(finding, state)]
@@ -174,9 +185,16 @@ def inspect_pictures(
         in_use = state.owners() if state.orphans else {}
         orphans = [p for p in state.orphans.values() if p.name not in state.ignored and p.ref not in in_use]
         orphans.sort(key=lambda picture: _natural(picture.ref))
-        report = PictureReport(_sentence(state, items), items, orphans, paired, state.trigger)
+        several = SeveralInputs(state, items, measurer) if state.further else None
+        sentence, state.outcome = _sentence(state, items), several.outcome if several else {}
+        if several:
+            items, sentence = several.items, sentence + several.sentence
+            orphans = [picture for picture in orphans if picture.name not in several.joined]
+        report = PictureReport(sentence, items, orphans, paired, state.trigger)
         report.editing, report.ledger = state, _ledger(state)
         report.findings = _check(report, state, measurer, resolution)
+        if several:
+            report.findings, report.orphans = several.findings(report.findings), orphans + several.orphans
         report.input_lines = measurer.lines(item.input for item in report.usable if item.input)
     report.training, report.held_out = split(report.usable, held_out)
     report.charts = _charts(report.usable, resolution)

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from studio.data.account import Ledger
 from studio.data.pictures.companions import Captions, Companions
+from studio.data.pictures.input_joining import Joiner
+from studio.data.pictures.input_names import InputNames
 from studio.data.pictures.manifest import Row
 from studio.data.pictures.model import Item, Picture
 from studio.data.pictures.names import Name, kohya_folder, parse
@@ -31,6 +34,11 @@ class Layout:
     every_caption: dict[str, list[str]] = field(default_factory=dict)
     """All that tables say of each picture."""
     ledger: Ledger = field(default_factory=Ledger)
+    inputs: InputNames = field(default_factory=InputNames)
+    listed_inputs: dict[str, dict[int, str]] = field(default_factory=dict)
+    """By an item's key, the further inputs that its row lists, each under its number."""
+    stated_references: tuple[bool, ...] = ()
+    """Whether each input is a reference, where the dataset says so itself."""
 
     def __post_init__(self) -> None:
         self.names = {name: parse(name) for name in self.pictures}
@@ -50,6 +58,16 @@ class Layout:
             self._companions = Captions(self.source, self.caption_suffixes, owners, self.ledger), masks
         return self._companions
 
+    @cached_property
+    def joiner(self) -> Joiner:
+        """Like the companions, it is first asked for when the names have been understood."""
+        return Joiner(self.inputs, self.source.batches)
+
+    def captioned(self, names: list[Name]) -> list[Name]:
+        """The pictures beside which a pair's caption may lie. A reference of many pairs has a caption for none."""
+        further = self.joiner.join([names])[0].values() if self.inputs.further else ()
+        return [*names, *(self.names[name] for name in further if name not in self.inputs.shared)]
+
     def item(self, target: Picture, input: Picture | None = None, id: str = "", row: Row | None = None) -> Item:
         names = [self.names[picture.name] for picture in (target, input) if picture]
         captions, masks = self.companions()
@@ -57,7 +75,7 @@ class Layout:
         # A row of a pair speaks only for that pair, though its target may be in others too.
         rows = [one for one in rows if not row or one is row or not one.input]
         row = row or self.listed.get(target.name)
-        caption, files = captions.find(*names)
+        caption, files = captions.find(*self.captioned(names))
         if said := next((one.caption for one in rows if one.caption), ""):
             caption, files = said, files if caption in (said, "") else []
         return Item(

@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from studio.data.account import Ledger
 from studio.data.pictures.decode import is_picture
 from studio.data.pictures.embedded import read_embedded
+from studio.data.pictures.input_columns import input_columns, is_numbered_input, with_lists_spread
 from studio.data.pictures.paths import Finder
 from studio.data.report import Finding, Severity, some
 from studio.data.source import Source, is_paperwork
@@ -47,6 +48,23 @@ class Row:
     held_out: bool = False
     guessed: bool = False
     """The columns' names do not say which of the two pictures is the input."""
+    more: tuple[str | None, ...] = ()
+    """The second input and those after it. None: the row lacks that one."""
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name in (self.input, *self.more, self.target, self.mask) if name]
+
+
+class _Roles(NamedTuple):
+    """The columns of each."""
+
+    input: str
+    target: str
+    mask: str
+    guessed: bool = False
+    """The direction is."""
+    more: tuple[str, ...] = ()
 
 
 def _text(value: Any) -> str:
@@ -84,8 +102,9 @@ class Manifest:
         unpacked = read_embedded(name, self._source) if name.lower().endswith(".parquet") else None
         table, inside = unpacked or (read_table(name, self._source.files[name], _KNOWN, ledger=self._ledger), {})
         self.embedded |= inside
-        parts = [(rows, self._pictures(name, [cells for _, cells in rows])) for rows in table.sections().values()]
-        if not any(self._roles(pictures)[1] for _, pictures in parts):
+        sections = [with_lists_spread(rows) if self._paired else rows for rows in table.sections().values()]
+        parts = [(rows, self._pictures(name, [cells for _, cells in rows])) for rows in sections]
+        if not any(self._roles(pictures).target for _, pictures in parts):
             self._refuse(name, table)
             return
         self._ledger.came["row"] += table.came
@@ -117,26 +136,28 @@ class Manifest:
             if key == "key" or any(map(is_picture, paths)):
                 files = self._finder.column(paths, name)
                 files = [path if path in self.embedded else file for path, file in zip(paths, files, strict=True)]
-                if any(files) or (key in _KNOWN and key not in _CAPTIONS and any(map(is_picture, paths))):
+                is_known = (key in _KNOWN and key not in _CAPTIONS) or is_numbered_input(key)
+                if any(files) or (is_known and any(map(is_picture, paths))):
                     pictures[key] = files
         if pictures.keys() & {*_PLAIN, *_TARGETS} - {"key"}:  # then the key only numbers the records
             pictures.pop("key", None)
         return pictures
 
-    def _roles(self, pictures: dict[str, list[str | None]]) -> tuple[str, str, str, bool]:
-        """The input, target and mask columns, and whether the direction is a guess."""
+    def _roles(self, pictures: dict[str, list[str | None]]) -> _Roles:
         inputs, targets, plain, masks = (
             next((k for k in keys if k in pictures), "") for keys in (_INPUTS, _TARGETS, _PLAIN, _MASKS)
         )
+        if len(several := input_columns(pictures, inputs, plain, targets)) > 1:
+            return _Roles(several[0], targets or plain, masks, more=tuple(several[1:]))
         input, target = (inputs or plain, targets) if targets else (inputs, plain)
         taken = [pictures[key] for key in (input, target, masks) if key]
         others = [key for key in pictures if key not in _PLAIN and pictures[key] not in taken]
         if others and not target:
             input, target = (input, others[0]) if input else ["", *others[:2]][-2:]
-            return input, target, masks, bool(input)
+            return _Roles(input, target, masks, bool(input))
         if others and not input and self._paired:
-            return others[0], target, masks, not targets
-        return input, target, masks, False
+            return _Roles(others[0], target, masks, not targets)
+        return _Roles(input, target, masks)
 
     def _caption_columns(self, name: str, rows: list[Cells], pictures: dict[str, Any]) -> list[str]:
         filled = dict.fromkeys(key for cells in rows for key, value in cells.items() if _text(value))
@@ -155,11 +176,12 @@ class Manifest:
         return worded
 
     def _add(self, name: str, rows: list[tuple[str, Cells]], pictures: dict[str, list[str | None]]) -> None:
-        *columns, guessed = self._roles(pictures)
-        keys = [str(column) for column in columns]
+        roles = self._roles(pictures)
+        keys = [roles.input, roles.target, roles.mask]
         captions = self._caption_columns(name, [cells for _, cells in rows], pictures)
-        used = {"split", "key", *(key for key in pictures if any(pictures[key] == pictures.get(k) for k in keys))}
-        problems, absent, held = [], [], 0
+        taken = [pictures.get(key) for key in (*keys, *roles.more)]
+        used = {"split", "key", *(key for key in pictures if pictures[key] in taken)}
+        problems, absent, held, lost = [], [], 0, dict[str, str]()
         for at, (where, cells) in enumerate(rows):
             input, target, mask = found = [pictures[key][at] if key else None for key in keys]
             written = [_text(cells.get(key)) if key else "" for key in keys]
@@ -172,12 +194,17 @@ class Manifest:
             used.add(column := next((key for key in captions if _text(cells.get(key))), ""))
             caption = " ".join(_text(cells.get(column)).split()) if column else ""
             held += (held_out := bool(_HELD_OUT.fullmatch(_text(cells.get("split")).lower())) or _says_held_out(name))
-            self.rows.append(Row(name, target, input, mask, caption, held_out, guessed))
+            further = tuple(pictures[key][at] for key in roles.more)
+            lost |= {path: where for key in roles.more if not pictures[key][at] and (path := _text(cells.get(key)))}
+            self.rows.append(Row(name, target, input, mask, caption, held_out, roles.guessed, further))
         self._ledger.leave("row", "without its picture", len(problems))
         if problems:
             more = f"; and {len(problems) - 3:,} more" if len(problems) > 3 else ""
             message = f"{name}, {'; '.join(problems[:3])}{more}. This leaves out {plural(len(problems), 'row')}."
             self._say("missing", "error", name, message, absent)
+        if lost and self._paired:
+            paths = some([f"{path} ({where})" for path, where in lost.items()])
+            self._say("missing", "error", name, f"{name} names inputs that are not in the dataset: {paths}.", [*lost])
         if held:
             self._say("split", "note", name, f"{name} marks {plural(held, 'row')} for testing or validation.")
         if len(problems) < len(rows):

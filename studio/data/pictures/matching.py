@@ -13,7 +13,7 @@ from studio.data.pictures.layout import CLEARLY_RICHER
 from studio.data.pictures.measure import Measurer
 from studio.data.pictures.model import Item, Picture
 from studio.data.pictures.partners import Partners
-from studio.data.report import Finding, Fix
+from studio.data.report import Edit, Finding, Fix
 
 Pair = tuple[Item, Picture, Picture]
 
@@ -65,16 +65,27 @@ def _better_partners(
     return found
 
 
-def _wrong_partners(pairs: list[Pair], orphans: list[Picture], better: dict[int, tuple[int, float]]) -> list[Finding]:
+def _exchanges(item: Item, input: Picture, edit: Edit, leads: bool) -> list[Fix]:
+    """Of several inputs, either this one has gone astray or the target has."""
+    if not item.more_inputs:
+        return [Fix("Exchange targets", edit)]
+    alone = Fix(f"Exchange only input {item.inputs.index(input) + 1}", edit)
+    return [Fix("Exchange targets", edit | {"together": True}), alone] if leads else [alone]
+
+
+def _wrong_partners(
+    pairs: list[Pair], orphans: list[Picture], better: dict[int, tuple[int, float]], leads: bool
+) -> list[Finding]:
     targets, findings = [target for _, _, target in pairs] + orphans, []
     for i, (j, _) in better.items():
         item, input, target = pairs[i]
         mended = [[input.ref, targets[j].ref], *([[pairs[j][1].ref, target.ref]] if j < len(pairs) else [])]
-        fix = Fix("Exchange targets" if j < len(pairs) else "Pair them", {"op": "pair", "pairs": mended})
+        edit = {"op": "pair", "pairs": mended}
+        fixes = [*(_exchanges(item, input, edit, leads) if j < len(pairs) else [Fix("Pair them", edit)]), exclude(item)]
         message = f"{input.ref} does not match {target.ref}. Its edges fit {targets[j].ref} much better."
         measures = {"suggestion": {"input": input.name, "target": targets[j].name}}
         files = [*item.files, targets[j].name]
-        findings.append(Finding("wrong-partner", "warning", files, message, [item.key], [fix, exclude(item)], measures))
+        findings.append(Finding("wrong-partner", "warning", files, message, [item.key], fixes, measures))
     return findings
 
 
@@ -95,7 +106,8 @@ def _misaligned(pair: Pair, a: edges.Alignment) -> Finding | None:
     if a.scale != 1:
         how.append(f"scaled to {a.scale:.0%}")
     message = f"{target.ref} does not line up with {input.ref}: it is {' and '.join(how)}."
-    fix = Fix("Line them up", {"op": "align", "key": item.key, "right": a.right, "down": a.down, "scale": a.scale})
+    edit = {"op": "align", "key": item.key, "right": a.right, "down": a.down, "scale": a.scale}
+    fix = Fix("Line them up", edit | ({"picture": input.mark} if item.more_inputs else {}))
     measures = {"shift": [round(a.right, 3), round(a.down, 3)], "scale": a.scale}
     return Finding("misaligned", "warning", item.files, message, [item.key], [fix, exclude(item)], measures)
 
@@ -128,12 +140,15 @@ def _reversed(pairs: list[Pair], measurer: Measurer) -> list[Finding]:
     return findings
 
 
-def matching_findings(pairs: list[Pair], orphans: list[Picture], measurer: Measurer) -> list[Finding]:
+def matching_findings(
+    pairs: list[Pair], orphans: list[Picture], measurer: Measurer, leads: bool = True
+) -> list[Finding]:
+    """`leads`: these are the inputs that the targets were paired with, and that a swap would move."""
     if not pairs:
         return []
     alignments = measurer.alignments([(input, target) for _, input, target in pairs])
     better = _better_partners(pairs, alignments, orphans, measurer)
-    findings, typical = _wrong_partners(pairs, orphans, better), median(a.as_is for a in alignments)
+    findings, typical = _wrong_partners(pairs, orphans, better, leads), median(a.as_is for a in alignments)
     for index, (pair, alignment) in enumerate(zip(pairs, alignments, strict=True)):
         if index in better or (alignment.as_is > SURELY_FINE and alignment.best == alignment.as_is):
             continue
@@ -145,4 +160,4 @@ def matching_findings(pairs: list[Pair], orphans: list[Picture], measurer: Measu
             item, input, target = pair
             message = f"{input.ref} and {target.ref} share far fewer edges than the other pairs do. Are they a pair?"
             findings.append(Finding("mismatch", "warning", item.files, message, [item.key], [exclude(item)]))
-    return findings + _reversed(pairs, measurer)
+    return findings + (_reversed(pairs, measurer) if leads else [])

@@ -19,6 +19,7 @@ from studio.data.report import Finding
 from studio.files import digest_of, unused_path
 
 TRIGGER = "[trigger]"
+MARK = 12
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Picture:
     def identity(self) -> str:
         """Equal for equal pixels, whatever the file is called."""
         return f"{self.digest}|{self.half}|{self.derived}|{list(self.warp)}"
+
+    @property
+    def mark(self) -> str:
+        """Stands in an edit for its content, whatever has been done to it."""
+        return self.digest[:MARK] + self.half[:1]
 
     def _decoded(self, at_least: int | None) -> Image.Image:
         image, _ = decode(self.path, self.name, at_least and at_least * (2 if self.half else 1))

@@ -50,8 +50,9 @@ def _pattern(name: Name) -> str:
     """The stem with a star for the part that differs from pair to pair."""
     if not name.word or not name.base:
         return name.word or "*"
-    stem = name.stem.lower()
-    return "*" + stem[len(name.base) :] if name.stem.startswith(name.base) else stem[: -len(name.base)] + "*"
+    written = name.name.rpartition("/")[2].rpartition(".")[0]  # the first of several inputs is read under another stem
+    stem = written.lower()
+    return "*" + stem[len(name.base) :] if written.startswith(name.base) else stem[: -len(name.base)] + "*"
 
 
 Reading = Callable[[Name], tuple[Role, Hashable, str]]

@@ -6,7 +6,7 @@ from studio.data.pictures.buckets import bucket_for, cropped_share
 from studio.data.pictures.matching import SHAPE_TOLERANCE as SHAPE_TOLERANCE
 from studio.data.pictures.matching import exclude, same_shape
 from studio.data.pictures.measure import Measurer
-from studio.data.pictures.model import Item
+from studio.data.pictures.model import Item, Picture
 from studio.data.report import Finding, Severity, some
 from studio.text import plural
 
@@ -19,16 +19,20 @@ def flaw(item: Item, measurer: Measurer) -> Finding | None:
     """The first thing, if any, that is wrong with the item's own pictures."""
     files = [picture for picture in item.pictures if not picture.derived]
     for picture, facts in zip(files, measurer.facts(files), strict=True):
-        if facts.contrast < BLANK_CONTRAST:
+        if facts.contrast < BLANK_CONTRAST and not picture.reference:  # a reference may be a swatch of one colour
             message = f"{picture.ref} is blank: one colour all over."
             return Finding("blank", "warning", [picture.name], message, [item.key], [exclude(item)])
-    if len(files) < 2:
+    if item.target.derived:
         return None
-    input, target = files
+    return next(filter(None, (_flaw_of_input(item, input, measurer) for input in files[:-1])), None)
+
+
+def _flaw_of_input(item: Item, input: Picture, measurer: Measurer) -> Finding | None:
+    target = item.target
     if measurer.same_pixels(input, target):
         message = f"{input.ref} is the same picture as {target.ref}, so the pair teaches the model to change nothing."
         return Finding("identical", "warning", item.files, message, [item.key], [exclude(item)])
-    if not same_shape(input, target):
+    if not input.reference and not same_shape(input, target):
         message = (
             f"{input.ref} ({input.size[0]} x {input.size[1]}) and {target.ref} ({target.size[0]} x {target.size[1]}) "
             "have different shapes. The middle of each is used, so they may not line up."

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from studio.data.edits import edit_name
+from studio.data.edits import Editing, edit_name
 from studio.data.library import Dataset, Upload
 from studio.data.listing import Listing
 from studio.data.pictures.cleaned import write_cleaned
+from studio.data.pictures.edits import Edited
 from studio.data.pictures.model import PictureReport
 from studio.data.report import Report, some
-from studio.data.source import ZONES, own_names
+from studio.data.source import ZONES, input_zone, own_names
 from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.files import remove, unused_path
@@ -30,6 +31,12 @@ def _edit_name(edit: dict[str, Any], report: Report | None) -> str:
     return edit_name(edit, report.editing.kinds if isinstance(report, Listing) and report.editing else ())
 
 
+def _input_zones(editing: Editing[Any] | None) -> list[str]:
+    """One for each input that has come so far, and one for the next."""
+    numbers = {1, *editing.further.values(), *(editing.outcome or ())} if isinstance(editing, Edited) else {1}
+    return [zone for zone in map(input_zone, [*sorted(numbers), max(numbers) + 1]) if zone in ZONES]
+
+
 def view(page: Page) -> dict[str, Any]:
     draft, records = read_draft(page), {dataset.name: dataset.record() for dataset in page.datasets()}
     shown: dict[str, Any] = {
@@ -40,6 +47,7 @@ def view(page: Page) -> dict[str, Any]:
         "report": None,
         "editable": False,
         "own_names": own_names,
+        "input_zones": _input_zones(None),
     }
     if not draft.dataset:
         newest = max((record["created"] for record in records.values()), default=0)
@@ -57,6 +65,7 @@ def view(page: Page) -> dict[str, Any]:
         "orphans": report.orphans[:ORPHANS_OFFERED] if isinstance(report, PictureReport) else [],
     }
     if isinstance(report, Listing):
+        shown["input_zones"] = _input_zones(report.editing)
         shown |= listing_view(page, report, getattr(draft.settings, "resolution", None) or 1024)
     return shown
 
@@ -225,10 +234,15 @@ def exchange(page: Page, other: str, dataset: str = "", created: float | None = 
     draft, first, page.state.exchanging = read_draft(page), page.state.exchanging, ""
     report = page.studio.datasets.report(_current(page, dataset, created), draft.recipe, draft.settings, Progress())
     items = [item for item in report.items if item.key in (first, other)] if isinstance(report, PictureReport) else []
-    inputs = [item.input.ref for item in items if item.input and not item.input.derived]
+    # As they are edited, they have only the input that was paired with the target, which need not be the first.
+    edited = (
+        [report.editing.items[item.key] for item in items] if isinstance(report, Listing) and report.editing else []
+    )
+    inputs = [item.input.ref for item in edited if item.input and not item.input.derived]
     if len(inputs) != 2:
         raise InputError("Choose another pair, whose input is a file of its own.")
-    edit(page, op="pair", pairs=[[inputs[0], items[1].target.ref], [inputs[1], items[0].target.ref]])
+    change: dict[str, Any] = {"together": True} if any(item.more_inputs for item in items) else {}
+    edit(page, op="pair", pairs=[[inputs[0], items[1].target.ref], [inputs[1], items[0].target.ref]], **change)
     page.say(f"{items[0].id} and {items[1].id} have exchanged their targets.")
 
 

@@ -39,19 +39,23 @@ def browsing(page: Page, report: Any, entries: list[Any], held_out: set[str]) ->
 def _picture_tools(page: Page, report: PictureReport, selected: Item | None, resolution: int) -> dict[str, Any]:
     """Pairs and captioned pictures are also compared, captioned and paired anew."""
     named: dict[str, Picture] = {}
+    by_key: dict[str, Item] = {}
 
     def illustrate(finding: Finding) -> list[Picture]:
         if not named:
             named.update(
                 {p.name: p for item in report.items for p in item.pictures} | {p.name: p for p in report.orphans}
             )
-        item = report.editing and len(finding.items) == 1 and report.editing.items.get(finding.items[0])
+            by_key.update({item.key: item for item in report.items})
+        item = len(finding.items) == 1 and by_key.get(finding.items[0])
         if item and finding.kind != "wrong-partner":
-            return item.pictures
+            return [*item.inputs[:2], item.target]
         return [named[name] for name in finding.files[:3] if name in named]
 
+    place = page.state.input_shown if selected and 0 <= page.state.input_shown < len(selected.inputs) else 0
     return {
-        "compared": selected and pictures.comparison(page.links, selected, page.state.compare, resolution),
+        "input_shown": place,
+        "compared": selected and pictures.comparison(page.links, selected, page.state.compare, resolution, place),
         "bucket": selected and bucket_for(selected.target.size, resolution),
         "illustrate": illustrate,
         "thumbnail": lambda picture: pictures.thumbnail(page.links, picture),

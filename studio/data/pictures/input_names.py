@@ -1,0 +1,274 @@
+"""Reads from the names which of a target's several inputs a file is: control2/a.png, a_1.png, a_ref.png or a zone.
+
+One input leads: it is paired with the targets as an only input would be. The others are kept out of the pairing, and
+join the pairs afterwards.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from studio.data.limits import MAX_INPUTS
+from studio.data.pictures.names import Name, fold, parse, sure_role
+from studio.data.pictures.pairing import pair_names
+from studio.data.pictures.patterns import Couples
+from studio.data.source import ZONES, zone_number
+
+_INPUT = "input|control|ctrl|cond|condition|conditioning|source|src|start"
+_REFERENCE = "ref|reference|style|material"
+_KIND = rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))s?(?:[-_ ]?(?:images?|imgs?|path))?(?:[-_ ]?(?P<number>\d+))?"
+_FOLDER = re.compile(_KIND, re.IGNORECASE)
+_WORD = re.compile(rf"(?:(?P<base>.*?)[-_. ])?{_KIND}", re.IGNORECASE)
+_PREFIX = re.compile(rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))(?P<number>\d+)?[-_. ](?P<base>.+)", re.IGNORECASE)
+_SERIES = re.compile(r"(.+)_(\d+)")
+_TARGETS = re.compile(r"(?:^|/)(?:target|output|result|render)s?[-_ ]?0*(\d+)(?:/|$)", re.IGNORECASE)
+_BARE = -1
+# A higher number is a size or a year.
+_HIGHEST = 99
+
+Home = tuple[str, ...]
+
+
+class _Slot(NamedTuple):
+    """What a name says of its place among the inputs. They sort in the order of the inputs."""
+
+    reference: bool
+    number: int
+
+
+Columns = dict[_Slot, list[Name]]
+
+
+@dataclass
+class InputNames:
+    """Every `Name` here reads as if its file were a pair's only input."""
+
+    leading: dict[str, Name] = field(default_factory=dict)
+    further: dict[str, Name] = field(default_factory=dict)
+    numbers: dict[str, int] = field(default_factory=dict)
+    """Which input each file is, from 1. A file that is not here is a first input, if it is one at all."""
+    shared: set[str] = field(default_factory=set)
+    """The only picture of its input, and named after no pair."""
+    references: set[str] = field(default_factory=set)
+    """Its name calls it a reference."""
+    unsaid: set[str] = field(default_factory=set)
+    """Only a number makes it an input, as in x_0.png beside x.png."""
+    chosen: set[str] = field(default_factory=set)
+    """The user has made it an input, so it joins its pair from wherever it lies."""
+
+    def add(self, names: Iterable[Name], number: int, leads: bool = False) -> None:
+        for name in names:
+            (self.leading if leads else self.further)[name.name] = name
+            self.numbers[name.name] = number
+
+    def add_chosen(self, names: Iterable[Name]) -> None:
+        """Each kind of these, going by its folder and the word that it ends in, becomes the next input."""
+        for column in kinds_of([name for name in names if name.name not in self.numbers]).values():
+            self.add(column, max(self.numbers.values(), default=1) + 1)
+            self.chosen.update(name.name for name in column)
+
+
+def kinds_of(names: Sequence[Name]) -> dict[str, list[Name]]:
+    """By a pattern such as depth/* or *_depth."""
+    endings = {name.name: found[0] if (found := re.search(r"[-_. ][^\W\d_]+$", name.stem)) else "" for name in names}
+    counts, kinds = Counter((name.folder, endings[name.name]) for name in names), defaultdict(list)
+    sizes = Counter(name.folder for name in names)
+    for name in sorted(names, key=lambda name: name.name):
+        ending = endings[name.name] if MAX_INPUTS * counts[name.folder, endings[name.name]] > sizes[name.folder] else ""
+        ending = ending if counts[name.folder, ending] > 1 else ""
+        folder = name.folder.rpartition("/")[2]
+        kinds[f"*{ending}" if ending or not folder else f"{folder}/"].append(name)
+    return kinds
+
+
+def _as_input(name: Name, folders: Sequence[str], stem: str) -> Name:
+    return replace(parse("/".join([*folders, f"{stem}.{name.suffix}"])), name=name.name, folder=name.folder)
+
+
+def _slot_of(found: re.Match[str] | None) -> _Slot | None:
+    if not found or not (found["reference"] or found["number"]) or int(found["number"] or 0) > _HIGHEST:
+        return None
+    return _Slot(bool(found["reference"]), int(found["number"] or _BARE))
+
+
+def _has_role(folder: str) -> bool:
+    return bool(sure_role(parse(f"{folder}/1.png")))
+
+
+class _Slots:
+    """Gives a name's place among the inputs, and the name that it would have as an only input."""
+
+    def __init__(self, names: Collection[Name]) -> None:
+        possible = [name for name in names if sure_role(name) != "input" or name.folder_role == "target"]
+        self._stems = {fold(stem) for name in possible for stem in (name.stem, name.base)}
+        self._targets = {fold(name.stem) for name in names if name.folder_role == "target"}
+        # input2/ beside target2/ is a second set.
+        self._sets = {int(found[1]) for folder in {name.folder for name in names} if (found := _TARGETS.search(folder))}
+        self.in_folders: set[str] = set()
+
+    def _by_folder(self, name: Name, folders: list[str]) -> tuple[_Slot, Name] | None:
+        if name.word_role == "target" and len(name.word) > 1 and fold(name.stem) not in self._targets:
+            return None
+        for at in reversed(range(len(folders))):
+            if slot := _slot_of(_FOLDER.fullmatch(folders[at])):
+                if slot.number in self._sets or any(map(_has_role, folders[at + 1 :])):
+                    return None
+                self.in_folders.add(name.name)
+                return slot, _as_input(name, [*folders[:at], "input", *folders[at + 1 :]], name.stem)
+        return None
+
+    def of(self, name: Name) -> tuple[_Slot, Name] | None:
+        folders = name.folder.split("/") if name.folder else []
+        if read := self._by_folder(name, folders):
+            return read
+        is_said = any(map(_has_role, folders))
+        if (name.folder_role == "target" and is_said) or name.role == "mask":
+            return None
+        among_inputs = name.folder_role == "input" and is_said
+        bare = (_Slot(False, _BARE), name) if sure_role(name) == "input" else None
+        if among_inputs and fold(name.stem) in self._stems:
+            return _Slot(False, _BARE), name
+        # ref_3.png beside target_3.png is the reference of pair 3, and no third reference.
+        if (found := _PREFIX.fullmatch(name.stem)) and fold(found["base"]) in self._stems:
+            return (slot, _as_input(name, folders, f"input_{found['base']}")) if (slot := _slot_of(found)) else bare
+        if (found := _WORD.fullmatch(name.stem)) and (slot := _slot_of(found)):
+            stem = found["base"] if among_inputs else f"{found['base']}_input"
+            return slot, _as_input(name, folders, stem if found["base"] else "input")
+        if (found := _SERIES.fullmatch(name.stem)) and fold(found[1]) in self._stems and int(found[2]) <= _HIGHEST:
+            return _Slot(False, int(found[2])), _as_input(name, folders, found[1] + ("" if among_inputs else "_input"))
+        return bare
+
+
+def _numbered(columns: Columns) -> dict[_Slot, int]:
+    """From 1, whether the names count from 0, from 1 or from a bare name. References come last."""
+    scenes = {slot: {fold(name.base) for name in names} for slot, names in columns.items()}
+    counted = sorted(slot for slot in columns if not slot.reference and slot.number != _BARE)
+    bare, first = _Slot(False, _BARE), counted[0].number if counted else 1
+    shift = 1 - first
+    # control1/ with scenes that control/ lacks holds more first inputs.
+    if (
+        counted
+        and bare in columns
+        and (first > 1 or scenes[bare] & scenes[counted[0]] or len(columns[counted[0]]) == 1)
+    ):
+        shift = max(shift + 1, 0)
+    numbers = {slot: slot.number + shift for slot in counted} | ({bare: 1} if bare in columns else {})
+    references = sorted(slot for slot in columns if slot.reference)
+    return numbers | {slot: number for number, slot in enumerate(references, max(numbers.values(), default=0) + 1)}
+
+
+class _Reader:
+    def __init__(self, names: Collection[Name], goes_forwards: Callable[[Couples], bool]) -> None:
+        self.found, self._goes_forwards, self._slots = InputNames(), goes_forwards, _Slots(names)
+        self._written = {name.name: name for name in names}
+        self.zones: dict[int, list[Name]] = defaultdict(list)
+        self.homes: dict[Home, Columns] = defaultdict(lambda: defaultdict(list))
+        self._others: list[Name] = []
+        for name in names:
+            zone, *folders = name.folder.split("/")
+            if number := zone_number(zone):
+                self.zones[number].append(_as_input(name, [ZONES["input"], *folders], name.stem))
+            elif read := self._slots.of(name):
+                self.homes[read[1].scope][read[0]].append(read[1])
+            else:
+                self._others.append(name)
+        self._scenes = {fold(stem) for name in self._others for stem in (name.stem, name.base)}
+
+    def _is_shared(self, names: list[Name]) -> bool:
+        return len(names) == 1 and not (names[0].base and {fold(names[0].stem), fold(names[0].base)} & self._scenes)
+
+    def _is_unsaid(self, name: Name) -> bool:
+        """x_0.png in no folder of inputs, which may as well be a frame or a variant of a result."""
+        written = self._written[name.name]
+        return (
+            name.stem != written.stem
+            and not sure_role(written)
+            and not any(form.fullmatch(written.stem) for form in (_WORD, _PREFIX))
+        )
+
+    def _lead(self, columns: Columns) -> _Slot:
+        return min(columns, key=lambda slot: (self._is_shared(columns[slot]), slot))
+
+    def _targets(self, homes: dict[Home, Columns]) -> dict[Home, Couples]:
+        """The pairs that each home's leading input would make. With none, the names mean something else."""
+        leads = {name.name: name for columns in homes.values() for name in columns[self._lead(columns)]}
+        couples: dict[Home, Couples] = defaultdict(list)
+        for match in pair_names([*leads.values(), *self._others])[0]:
+            if match.input.name in leads and match.target.name not in leads:
+                couples[match.input.scope].append((match.input, match.target))
+        return couples
+
+    def _are_inputs(self, columns: Columns, couples: Couples) -> bool:
+        """x_0.png and x_1.png, unless both are more finished than x.png: then they are two results of it."""
+        if any(sure_role(target) for _, target in couples):
+            return True
+        if len(couples) < min(2, len(self._others)) or self._lead(columns).number or len(columns) > MAX_INPUTS:
+            return False
+        targets = {input.base: target for input, target in couples}
+        sides = ([(name, targets[name.base]) for name in names if name.base in targets] for names in columns.values())
+        return any(side and self._goes_forwards(side) for side in sides)
+
+    def _take(self, columns: Columns, couples: Couples) -> None:
+        numbers, lead = _numbered(columns), self._lead(columns)
+        scenes = {fold(name.base) for name in columns[lead]}
+        if any(map(self._is_unsaid, columns[lead])) and not self._are_inputs(columns, couples):
+            return
+        # A folder of other scenes is a further batch of first inputs, and is paired by itself.
+        beside = [
+            slot
+            for slot, names in columns.items()
+            if numbers[slot] != numbers[lead]
+            if slot.reference or self._is_shared(names) or any(fold(name.base) in scenes for name in names)
+        ]
+        for slot in (*beside, *(slot for slot in columns if numbers[slot] == numbers[lead])) if beside else ():
+            self.found.add(columns[slot], numbers[slot], leads=slot not in beside)
+            self.found.references.update(name.name for name in columns[slot] if slot.reference)
+            self.found.unsaid.update(name.name for name in columns[slot] if self._is_unsaid(name))
+            if slot in beside and self._is_shared(columns[slot]):
+                self.found.shared.add(columns[slot][0].name)
+
+    def _is_sure(self, columns: Columns) -> bool:
+        """control1/ beside control2/ is two inputs, even where the targets are named otherwise."""
+        slots = (slot for slot, names in columns.items() if names[0].name in self._slots.in_folders)
+        return not self._lead(columns).reference and any(len(columns[slot]) > 1 for slot in slots)
+
+    def by_folders(self) -> None:
+        several = {home: columns for home, columns in self.homes.items() if len(columns) > 1}
+        couples = self._targets(several) if several else {}
+        with_targets = {name.scope for name in self._others if name.folder_role == "target" and sure_role(name)}
+        for home, columns in several.items():
+            if home in couples or (home in with_targets and self._is_sure(columns)):
+                self._take(columns, couples.get(home, []))
+        # reference/wood.png above train/ and val/.
+        below = with_targets & self.homes.keys()
+        above = {own[:end] for own in below for end in range(len(own))} - with_targets
+        for home in sorted(above & self.homes.keys()):
+            inside = [self.homes[own] for own in below if own[: len(home)] == home]
+            taken = (self.found.numbers.get(names[0].name, 1) for columns in inside for names in columns.values())
+            lone = [names for slot, names in sorted(self.homes[home].items()) if slot.reference or slot.number > 1]
+            for number, names in enumerate(filter(self._is_shared, lone), max(taken) + 1):
+                self.found.add(names, number)
+                self.found.shared.add(names[0].name)
+
+    def by_zones(self) -> None:
+        lead = min((self.found.numbers[name] for name in self.found.leading), default=1)
+        if not self.homes and self._is_shared(self.zones.get(1, [])):  # one room, and a chair for each pair
+            lead = min((number for number, names in self.zones.items() if len(names) > 1), default=1)
+        elsewhere = set(self.found.numbers.values())
+        for number, names in self.zones.items():
+            if (number, lead) != (1, 1):
+                self.found.add(names, number, leads=number == lead)
+                if self._is_shared(names) and number not in elsewhere:
+                    self.found.shared.add(names[0].name)
+
+
+def read_input_names(
+    names: Collection[Name], goes_forwards: Callable[[Couples], bool] = lambda couples: True
+) -> InputNames:
+    """`goes_forwards` says whether the first of each couple may be the input, where no name does."""
+    reader = _Reader(names, goes_forwards)
+    reader.by_folders()
+    reader.by_zones()
+    return reader.found
