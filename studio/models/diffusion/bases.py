@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,6 +49,13 @@ class Base:
     """Of a single file's denoiser, without any extra input channels."""
     plain: bool = True
     """Whether diffusers' own loader reads the file rightly as it is."""
+    unmarked: bool = False
+    """Its tensors do not say that it is of its family, and so not which release of that it is."""
+
+
+def config_beside(file: Path) -> Path:
+    """Where an exported checkpoint keeps its configuration and tokenizers."""
+    return file.with_suffix(".config")
 
 
 def family_in(index: Mapping[str, Any], name: str) -> Traits:
@@ -90,6 +97,15 @@ def _family_by_shapes(shapes: Mapping[str, list[int]], denoiser: Mapping[str, li
     return widths.get(denoiser.get(_READS_TEXT, [0])[-1])
 
 
+def _among_lookalikes(path: Path, traits: Traits) -> Traits:
+    """Families of one size may have the same tensors. An export says which it is, and another file's name may."""
+    alike = [t for t in FAMILIES if t.unmarked_name and t.parameters == traits.parameters]
+    if alike and (config_beside(path) / INDEX).is_file():
+        stated = family_of(config_beside(path))
+        return stated if stated in alike else traits
+    return next((t for t in alike if re.search(t.unmarked_name, path.stem, re.IGNORECASE)), traits)
+
+
 @until_changed  # the Train tab lists every checkpoint every second
 def _from_file(path: Path) -> Base:
     header = read_header(path)
@@ -112,7 +128,9 @@ def _from_file(path: Path) -> Base:
     keys = "\n".join(shapes)
     holds = (traits.denoiser, *(part for part in traits.other_parts if re.search(f"(?m)^{PART_PREFIXES[part]}", keys)))
     parameters = _parameters(denoiser)
-    return Base(path.name, "file", path, traits, channels, v_prediction, "ztsnr" in shapes, holds, parameters, plain)
+    base = Base(path.name, "file", path, traits, channels, v_prediction, "ztsnr" in shapes, holds, parameters, plain)
+    lookalike = _among_lookalikes(path, traits)
+    return replace(base, traits=lookalike, unmarked=lookalike is not traits)
 
 
 def channels_problem(name: str, channels: int, inputs: int) -> str:

@@ -14,6 +14,7 @@ from studio.errors import InputError
 from studio.files import digest_of
 from studio.models import download, model_files
 from studio.models.diffusion import bases, streaming
+from studio.models.diffusion.processors import without_video
 from studio.models.diffusion.sources import PART_TITLES, sources
 from studio.models.diffusion.sources import config_beside as config_beside  # where the release had it
 from studio.models.diffusion.streaming import Place, State, Trim
@@ -125,7 +126,7 @@ class Parts:
             return streaming.fill(*self.unread(name, dtype, trim), place)
         kind = self._kind(name)
         try:
-            return kind.from_pretrained(self.folder / name)
+            return (without_video(kind) if name == "processor" else kind).from_pretrained(self.folder / name)
         except Exception as error:  # tokenizers raises a bare Exception
             raise InputError(f"The files in {self.folder / name} are damaged. Download the model again.") from error
 

@@ -12,6 +12,7 @@ from typing import Any
 from studio.errors import InputError, StudioError
 from studio.models import model_files
 from studio.models.diffusion import bases
+from studio.models.diffusion.bases import config_beside as config_beside
 from studio.models.diffusion.catalog import FAMILIES, Traits
 from studio.models.diffusion.catalog.part_kinds import PartKind
 from studio.models.header import read_header
@@ -36,11 +37,6 @@ class Sources:
     def wants(self, part: str) -> bool:
         """Whether its weights come from `rest`."""
         return model_files.has_weights(part) and part not in self.files
-
-
-def config_beside(file: Path) -> Path:
-    """Where an exported checkpoint keeps its configuration and tokenizers."""
-    return file.with_suffix(".config")
 
 
 def part_in(file: Path) -> tuple[PartKind, int] | None:
@@ -76,6 +72,11 @@ def sources(base: bases.Base, config: str = "", part_files: Mapping[str, str] | 
         rest = config or (str(beside) if enough else base.traits.repository)
         if rest == base.traits.repository:
             bases.check_size(base)
+            if base.unmarked and not config:
+                raise InputError(
+                    f"By its name, {base.name} is {base.traits.title}, but it does not say which release it is. "
+                    f"Set 'base_config' to that release's hub name or diffusers folder, such as {rest}."
+                )
     for part, file in own.items():
         if not file.is_file():
             raise InputError(f"The setting '{part}_file' is '{file}', which is not a file.")

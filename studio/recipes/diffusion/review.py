@@ -115,6 +115,8 @@ def _review_licence(review: Review, traits: Traits) -> None:
 def _inputs_problem(base: bases.Base, traits: Traits, inputs: int, controlnet: str) -> str:
     if inputs and not traits.reads_input_by:
         return f"{traits.title} reads no input picture, so it cannot learn from pairs. Choose an edit model."
+    if traits.needs_input and not inputs:
+        return f"{traits.title} always edits an input, so it cannot learn from single pictures. Choose another base."
     if controlnet and not traits.takes_controlnet:
         return f"{traits.title} reads the input by itself; leave the setting 'controlnet' empty."
     reader, most = ("A ControlNet", 1) if controlnet else (traits.title, traits.most_inputs)

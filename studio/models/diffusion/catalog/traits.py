@@ -63,12 +63,16 @@ class Traits:
     """Those with weights, beside the denoiser."""
     file_name: str = ""
     """A pattern for the names of the published base's single files."""
+    unmarked_name: str = ""
+    """Found in a file's name, it says that the file is this family's, though it has only a lookalike's marker."""
     licence: str = ""
     licence_limit: str = ""
     """A sentence on what the licence does not allow."""
     gated: bool = False
     """The hub serves it only to those who have accepted the licence there."""
     most_inputs: int = 1
+    needs_input: bool = False
+    """Its pipeline cannot draw from a prompt alone."""
     text_sees_inputs: bool = False
     """Its text encoder reads the inputs too, so an embedding depends on them."""
     input_megapixels: float | None = None

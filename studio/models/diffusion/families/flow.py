@@ -37,8 +37,8 @@ def comfy_inputs(graph: Graph, usage: Usage) -> list[Link]:
 
 
 def _usual_file(pattern: str) -> str:
-    """What a pattern of file names leaves optional marks another variant."""
-    return re.sub(r"\(.*?\)\?|\\", "", pattern) + ".safetensors"
+    """What a pattern of file names leaves optional marks another variant, and so do all its choices but the first."""
+    return re.sub(r"\([^()]*\)\?|\|[^()]*|[\\()]", "", pattern) + ".safetensors"
 
 
 class FlowFamily(Family):
