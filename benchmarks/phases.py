@@ -8,6 +8,7 @@ import argparse
 import gc
 import os
 import tempfile
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,33 @@ import torch
 
 from tests.simulated import shapes
 from tests.simulated.card import Card
+
+
+class _Spared:
+    """Counts the weights that wait in RAM instead of holding them, for a model larger than this computer's."""
+
+    def __init__(self) -> None:
+        self.bytes = self.peak = 0
+
+    def _add(self, size: int) -> None:
+        self.bytes += size
+        self.peak = max(self.peak, self.bytes)
+
+    def install(self) -> None:
+        from studio.models import offloading
+
+        real = offloading._offload
+
+        def offload(layer: Any, device: str) -> None:
+            real(layer, device)
+            vars(layer)["stored"] = stored = shapes.untouched(layer.stored)
+            self._add(stored.nbytes)
+            weakref.finalize(stored, self._add, -stored.nbytes)
+
+        offloading._offload = offload
+
+
+_SPARED = _Spared()
 
 
 def _local_settings(values: dict[str, Any], folder: Path) -> dict[str, str]:
@@ -52,7 +80,8 @@ def _live(studio: Any, run: Any, formats: list[str], phase: Callable[[str, Calla
     recipe, reporter = recipe_of(run), Reporter(run, lambda: False)
     context = session.open_context(recipe, run, studio.workspace, reporter.progress)
     task: Any = recipe.build(context)
-    phase("encoding text", lambda: task.encoded.encode_prompts([item.caption for item in task.training]))
+    texts = [task.example(item).text(task.family) for item in task.training]
+    phase("encoding text", lambda: task.encoded.encode_prompts(texts))
     phase("encoding pictures", task.prepare)
     loops: list[Loop] = []
     phase("loading", lambda: loops.append(Loop(task, context, recipe.criterion, reporter)))
@@ -100,8 +129,10 @@ def count(card: Card, name: str, changes: dict[str, str], ram: float, formats: l
         def phase(title: str, work: Callable[[], Any]) -> None:
             gc.collect()
             card.reset_peak_memory_stats()
+            _SPARED.peak = _SPARED.bytes
             with peak_memory("cpu") as host:
                 work()
+            host.bytes += _SPARED.peak
             peaks[title] = card.peak - others, host.bytes
             print(f"  {title:<20} card {peaks[title][0] / 1e9:5.2f} GB, RAM {host.bytes / 1e9:5.2f} GB", flush=True)
 
@@ -121,9 +152,12 @@ def main() -> None:
     parser.add_argument("--ram", type=float, default=16, metavar="GB")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--formats", nargs="*", default=[], help="further exports; merged ones really write their GB")
+    parser.add_argument("--spare-ram", action="store_true", help="add offloaded weights to the RAM by their shapes")
     given = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
     card = shapes.install(given.card)
+    if given.spare_ram:
+        _SPARED.install()
     desktop = card.take(5 * 10**8)
     vars(card)["memory_reserved"] = lambda: card.allocated - desktop  # it is another program's
     with tempfile.TemporaryDirectory() as folder:

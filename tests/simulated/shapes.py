@@ -19,7 +19,7 @@ _MAPPED = 2**18  # bytes; a process may have only so many mappings
 _results: dict[tuple[Any, ...], tuple[Any, dict[int, int], list[Any]]] = {}  # meta kernels are slow, and blocks repeat
 
 
-def _untouched(like: Tensor) -> Tensor:
+def untouched(like: Tensor) -> Tensor:
     size = like.untyped_storage().nbytes()
     # The C library would write the zeros of anything under 32 MB, which takes time and counts as RAM.
     zeros = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size > _MAPPED else bytearray(size)
@@ -35,7 +35,7 @@ def _shape_of(value: Any) -> Any:
 
 def _compute(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if op._opname in ("empty", "empty_strided"):
-        return _untouched(op(*arguments, **options | {"device": torch.device("meta")}))
+        return untouched(op(*arguments, **options | {"device": torch.device("meta")}))
     largest = max((one.numel() for one in tree_leaves((arguments, options)) if isinstance(one, Tensor)), default=0)
     if largest <= (_COPIED if op._opname == "copy_" else _COMPUTED):
         return op(*arguments, **options)
@@ -55,9 +55,9 @@ def _compute(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> An
         if not isinstance(shape, Tensor):
             return shape
         if id(shape) not in places:
-            return _untouched(shape)
+            return untouched(shape)
         given = leaves[places[id(shape)]]  # it was passed as `out`
-        return given if given.shape == shape.shape else given.set_(_untouched(shape))
+        return given if given.shape == shape.shape else given.set_(untouched(shape))
 
     return tree_map(made, result)
 
