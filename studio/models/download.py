@@ -1,6 +1,6 @@
 """Fetches from the Hugging Face Hub only the files that training needs, with progress and Stop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,16 @@ from tqdm import tqdm
 
 from studio.errors import InputError, StudioError, causes, is_disk_full
 from studio.files import free_bytes, readable_size
-from studio.models.model_files import INDEX, choose_weights, has_weights, part_names, read_config, weight_files
+from studio.models.model_files import (
+    INDEX,
+    INDEXES,
+    choose_weights,
+    has_weights,
+    part_folder,
+    part_names,
+    read_index,
+    weight_files,
+)
 from studio.models.resuming import download_file, partial_bytes
 from studio.progress import Progress
 
@@ -25,6 +34,8 @@ _REVISIONS = {"openai/clip-vit-base-patch32": "refs/pr/15"}
 
 Wants = Callable[[str], bool]
 """Whether a part's weights are needed, or only its configuration."""
+Check = Callable[[dict[str, Any]], object]
+"""Takes a pipeline's index before anything else is fetched, and raises if the pipeline is of no use."""
 
 
 class _Quiet(tqdm):  # type: ignore[misc]
@@ -32,14 +43,31 @@ class _Quiet(tqdm):  # type: ignore[misc]
         super().__init__(disable=True)
 
 
-def _parts(folder: Path, index: str) -> list[str]:
-    return part_names(read_config(folder / INDEX)) if index == INDEX else [""]
+def _parts(folder: Path, index: str) -> dict[str, str]:
+    """Each with the name of its folder."""
+    if index != INDEX:
+        return {"": ""}
+    stated = read_index(folder)
+    return {part: part_folder(stated, part) for part in part_names(stated)}
+
+
+def _spellings(index: str) -> tuple[str, ...]:
+    return INDEXES if index == INDEX else (index,)
+
+
+def _index_among(repository: str, index: str, files: Collection[str]) -> str:
+    if found := next((name for name in _spellings(index) if name in files), None):
+        return found
+    raise InputError(
+        f"{repository} is not in diffusers' format: it has no {index}. Download its .safetensors file and name that."
+    )
 
 
 def snapshot(repository: str, index: str) -> Path | None:
     """The cache's folder for the repository, however little is in it."""
-    found = hub.try_to_load_from_cache(repository, index, revision=_REVISIONS.get(repository))
-    return Path(found).parent if isinstance(found, str) else None
+    revision = _REVISIONS.get(repository)
+    found = (hub.try_to_load_from_cache(repository, name, revision=revision) for name in _spellings(index))
+    return next((Path(file).parent for file in found if isinstance(file, str)), None)
 
 
 def cached(repository: str, index: str = INDEX, wants: Wants = has_weights) -> Path | None:
@@ -47,8 +75,8 @@ def cached(repository: str, index: str = INDEX, wants: Wants = has_weights) -> P
     if not (folder := snapshot(repository, index)):
         return None
     try:
-        for part in _parts(folder, index):
-            if not any((folder / part).glob("*config.json")):
+        for part, place in _parts(folder, index).items():
+            if not any((folder / place).glob("config.json" if has_weights(part) else "*config.json")):
                 return None
             if wants(part):
                 weight_files(folder / part)
@@ -57,32 +85,31 @@ def cached(repository: str, index: str = INDEX, wants: Wants = has_weights) -> P
     return folder
 
 
-def _needed(repository: str, parts: list[str], sizes: dict[str, int], wants: Wants, code: bool = False) -> list[str]:
+def _needed(
+    repository: str, parts: dict[str, str], sizes: dict[str, int], wants: Wants, code: bool = False
+) -> list[str]:
     small, weights = [], []
-    for part in parts:
-        prefix = f"{part}/" if part else ""
-        names = [name.removeprefix(prefix) for name in sizes if name.rpartition("/")[0] == part]
+    for part, place in parts.items():
+        prefix = f"{place}/" if place else ""
+        names = [name.removeprefix(prefix) for name in sizes if name.rpartition("/")[0] == place]
         # A part's config comes last: `cached` takes it to mean that the files beside it are there.
-        ordered = sorted(names, key=lambda name: name.endswith("config.json"))
+        ordered = sorted(names, key=lambda name: (name.endswith("config.json"), name == "config.json"))
         small += [prefix + name for name in ordered if name.endswith(_SMALL) or (code and name.endswith(".py"))]
         if wants(part):
             if not (chosen := choose_weights(part, names)):
                 raise InputError(f"{repository} has no .safetensors weights in {prefix or 'its top folder'}.")
             weights += [prefix + name for name in chosen]
-    return small + weights
+    return list(dict.fromkeys(small + weights))
 
 
-def _download(repository: str, index: str, wants: Wants, progress: Progress, code: bool = False) -> Path:
+def _download(repository: str, index: str, wants: Wants, progress: Progress, code: bool, check: Check | None) -> Path:
     progress.update(f"Contacting the hub for {repository}")
     revision = _REVISIONS.get(repository)
     info = hub.HfApi().model_info(repository, revision=revision, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
-    if index not in sizes:
-        raise InputError(
-            f"{repository} is not in diffusers' format: it has no {index}. "
-            "Download its .safetensors file and name that."
-        )
-    folder = Path(hub.hf_hub_download(repository, index, revision=revision)).parent
+    folder = Path(hub.hf_hub_download(repository, _index_among(repository, index, sizes), revision=revision)).parent
+    if check:
+        check(read_index(folder))
     names = _needed(repository, _parts(folder, index), sizes, wants, code)
     missing = [name for name in names if not (folder / name).is_file() or (folder / name).stat().st_size < sizes[name]]
     total, done = sum(sizes[name] for name in missing), 0
@@ -149,28 +176,34 @@ def _explained(repository: str) -> Iterator[None]:
 
 
 def fetch(
-    repository: str, progress: Progress, index: str = INDEX, wants: Wants = has_weights, code: bool = False
+    repository: str,
+    progress: Progress,
+    index: str = INDEX,
+    wants: Wants = has_weights,
+    code: bool = False,
+    check: Check | None = None,
 ) -> Path:
-    """`index` is model_index.json for a pipeline and config.json for a single model, which may bring its `code`."""
+    """`index` is `INDEX` for any pipeline, a modular one too, and config.json for a model that may bring its `code`."""
     if folder := cached(repository, index, wants):
         return folder
     with _explained(repository):
-        return _download(repository, index, wants, progress, code)
+        return _download(repository, index, wants, progress, code, check)
 
 
-def peek_pipeline(repository: str, scratch: Path) -> tuple[dict[str, Any], dict[str, int]]:
+def peek_pipeline(repository: str, scratch: Path, check: Check | None = None) -> tuple[dict[str, Any], dict[str, int]]:
     """A pipeline's index, fetched into `scratch`, and the bytes of each part's weights."""
     with _explained(repository):
         info = hub.HfApi().model_info(repository, files_metadata=True, timeout=10)
         sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
-        if INDEX not in sizes:
-            raise InputError(
-                f"{repository} is not in diffusers' format: it has no {INDEX}. "
-                "Download its .safetensors file and name that."
-            )
-        index = read_config(Path(hub.hf_hub_download(repository, INDEX, cache_dir=scratch, tqdm_class=_Quiet)))
-    parts = filter(has_weights, part_names(index))
-    return index, {part: sum(sizes[name] for name in _needed(repository, [part], sizes, has_weights)) for part in parts}
+        file = _index_among(repository, INDEX, sizes)
+        folder = Path(hub.hf_hub_download(repository, file, cache_dir=scratch, tqdm_class=_Quiet)).parent
+    index = read_index(folder)
+    if check:
+        check(index)
+    parts = filter(has_weights, _parts(folder, INDEX))
+    return index, {
+        part: sum(map(sizes.__getitem__, _needed(repository, {part: part}, sizes, has_weights))) for part in parts
+    }
 
 
 def peek(repository: str, scratch: Path) -> tuple[Path, int | None, int | None]:

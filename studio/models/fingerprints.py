@@ -35,7 +35,7 @@ def cached_versions(name: str) -> list[Path]:
 def _weights(place: Path) -> dict[str, list[Path]]:
     if place.is_file():
         return {"": [place]}
-    index = place / model_files.INDEX
+    index = model_files.index_file(place)
     parts = model_files.part_names(model_files.read_config(index)) if index.is_file() else [""]
     names = {part: [path.name for path in (place / part).glob("*") if path.is_file()] for part in parts}
     return {part: [place / part / name for name in model_files.choose_weights(part, names[part])] for part in parts}

@@ -11,7 +11,7 @@ from studio.errors import InputError
 from studio.files import until_changed
 from studio.models.diffusion.catalog import FAMILIES, Traits
 from studio.models.header import read_header
-from studio.models.model_files import INDEX, local_path, read_config, weight_files
+from studio.models.model_files import index_file, local_path, read_config, read_index, weight_files
 from studio.models.scaled import weight_scales
 
 STARTER = "starter"
@@ -61,14 +61,16 @@ def config_beside(file: Path) -> Path:
 def family_in(index: Mapping[str, Any], name: str) -> Traits:
     """The first of the families that share this pipeline. `family_of` tells them apart."""
     pipeline = str(index.get("_class_name"))
-    traits = next((t for t in FAMILIES if pipeline.startswith(t.pipeline_prefix)), None)
+    # The modular twin of a usual pipeline is loaded and called in another way, so a prefix has to say that it is one.
+    alike = (t for t in FAMILIES if ("Modular" in t.pipeline_prefix) == ("Modular" in pipeline))
+    traits = next((t for t in alike if pipeline.startswith(t.pipeline_prefix)), None)
     if not traits or traits.denoiser not in index:
         raise InputError(f"{name} is a {pipeline[:80]}. Diptych trains on {_SUPPORTED}.")
     return traits
 
 
 def family_of(folder: Path, name: str = "") -> Traits:
-    first = family_in(read_config(folder / INDEX), name or folder.name)
+    first = family_in(read_index(folder), name or folder.name)
     siblings = (t for t in FAMILIES if t.told_by and t.pipeline_prefix == first.pipeline_prefix)
     return next(
         (t for t in siblings if t.told_by.items() <= read_config(folder / t.denoiser / "config.json").items()), first
@@ -100,7 +102,7 @@ def _family_by_shapes(shapes: Mapping[str, list[int]], denoiser: Mapping[str, li
 def _among_lookalikes(path: Path, traits: Traits) -> Traits:
     """Families of one size may have the same tensors. An export says which it is, and another file's name may."""
     alike = [t for t in FAMILIES if t.unmarked_name and t.parameters == traits.parameters]
-    if alike and (config_beside(path) / INDEX).is_file():
+    if alike and index_file(config_beside(path)).is_file():
         stated = family_of(config_beside(path))
         return stated if stated in alike else traits
     return next((t for t in alike if re.search(t.unmarked_name, path.stem, re.IGNORECASE)), traits)
@@ -118,6 +120,11 @@ def _from_file(path: Path) -> Base:
     if any(key.startswith(("guidance_in.", "time_guidance_embed.guidance_embedder.")) for key in denoiser):
         raise InputError(
             f"{path.name} has its guidance distilled into it, as FLUX.2 dev has. Diptych trains on {_SUPPORTED}."
+        )
+    if denoiser.keys() & set(traits.distilled_markers):
+        raise InputError(
+            f"{path.name} is the step-distilled model, which Diptych cannot train. Choose {traits.repository} "
+            "or its file."
         )
     plain = not weight_scales(path, header) and traits.marker in shapes
     first = denoiser.get(_INPUT_LAYER)
@@ -182,7 +189,7 @@ def list_models(folder: Path) -> list[tuple[Path, Base | str]]:
 
     def look(here: Path, depth: int) -> None:
         for path in sorted(here.glob("[!.]*")):
-            if (path / INDEX).is_file() or (path.is_file() and path.suffix.lower() in (".safetensors", ".ckpt")):
+            if index_file(path).is_file() or (path.is_file() and path.suffix.lower() in (".safetensors", ".ckpt")):
                 if path.suffix == ".config":
                     continue
                 try:

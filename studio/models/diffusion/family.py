@@ -136,6 +136,8 @@ class Snippet:
 
     options: dict[str, str] = field(default_factory=dict)
     before_loading: list[str] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    """For a modular pipeline, the lines that make its `blocks`. The `options` are then its components."""
     after_loading: list[str] = field(default_factory=list)
     call: dict[str, str] = field(default_factory=dict)
     packages: list[str] = field(default_factory=list)
@@ -166,6 +168,8 @@ class Family(ABC):
     layer_patterns: ClassVar[Mapping[str, str]]
     """For each choice of the `layers` setting, the modules that it means."""
     lora_metadata: ClassVar[Mapping[str, str]]
+    lora_as_peft: ClassVar[bool] = False
+    """Its `lora` export has peft's endings and no alpha, since diffusers knows none of kohya's for this family."""
     patch: ClassVar[int] = 1
     """The side of the squares of the VAE's latents that `encode_target` folds into channels."""
 

@@ -80,17 +80,23 @@ class Parts:
         self._fingerprints: dict[Path, str] = {}
         found = sources(base, config, part_files)
         local = model_files.local_path(found.rest, "base_config")
-        self.files, self.folder = found.files, local or download.fetch(found.rest, progress, wants=found.wants)
+        self.files = found.files
+        self.folder = local or download.fetch(
+            found.rest, progress, wants=found.wants, check=lambda index: bases.family_in(index, found.rest)
+        )
         self.config_name = (local.name if local else config) if self.file else ""
         """Set for a single file that needs more than its family's published configuration."""
-        self.index = model_files.read_config(self.folder / model_files.INDEX)
+        self.index = model_files.read_index(self.folder)
         self.traits = base.traits or bases.family_of(self.folder, base.name)
         self.names = model_files.part_names(self.index)
         for name in only or self.names:
             self._files(name)
 
+    def _folder(self, name: str) -> Path:
+        return self.folder / model_files.part_folder(self.index, name)
+
     def _files(self, name: str) -> list[Path]:
-        small = sorted(path for path in (self.folder / name).glob("*") if path.suffix in (".json", ".txt", ".jinja"))
+        small = sorted(path for path in self._folder(name).glob("*") if path.suffix in (".json", ".txt", ".jinja"))
         if name in self.files:
             return [*small, self.files[name]]
         return small + (model_files.weight_files(self.folder / name) if model_files.has_weights(name) else [])
@@ -106,11 +112,11 @@ class Parts:
 
     def config(self, name: str) -> dict[str, Any]:
         return model_files.read_config(
-            self.folder / name / ("scheduler_config.json" if name == "scheduler" else "config.json")
+            self._folder(name) / ("scheduler_config.json" if name == "scheduler" else "config.json")
         )
 
     def _kind(self, name: str) -> Any:
-        library, class_name = self.index[name]
+        library, class_name = model_files.part_class(self.index, name)
         if not (kind := getattr(_LIBRARIES.get(library), class_name, None)):
             raise InputError(
                 f"{self.base.name} needs {library}.{class_name} for its {name}, which Diptych does not run."
@@ -124,11 +130,16 @@ class Parts:
         self.progress.update(f"Loading the base's {name.replace('_', ' ')}")
         if model_files.has_weights(name):
             return streaming.fill(*self.unread(name, dtype, trim), place)
-        kind = self._kind(name)
+        kind, folder = self._kind(name), self._folder(name)
+        if issubclass(kind, transformers.ProcessorMixin):  # which a pipeline may call its tokenizer
+            kind = without_video(kind)
         try:
-            return (without_video(kind) if name == "processor" else kind).from_pretrained(self.folder / name)
+            return kind.from_pretrained(folder)
+        except ImportError as error:
+            missing = " ".join(str(error).split()).partition(" but ")[0]
+            raise InputError(f"The {name} of {self.base.name} cannot be loaded: {missing}.") from error
         except Exception as error:  # tokenizers raises a bare Exception
-            raise InputError(f"The files in {self.folder / name} are damaged. Download the model again.") from error
+            raise InputError(f"The files in {folder} are damaged. Download the model again.") from error
 
     def unread(self, name: str, dtype: torch.dtype, trim: Trim | None = None) -> tuple[Any, State]:
         """The model without weights, and the tensors that would fill it."""

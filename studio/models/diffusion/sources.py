@@ -96,7 +96,7 @@ def _peeked(repository: str, period: int) -> tuple[dict[str, Any], dict[str, int
 
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            return download.peek_pipeline(repository, Path(scratch))
+            return download.peek_pipeline(repository, Path(scratch), lambda index: bases.family_in(index, repository))
     except InputError as error:
         return str(error)
     except StudioError:
@@ -112,22 +112,20 @@ def _part_sizes(repository: str, traits: Traits | None) -> Mapping[str, int] | N
         return None
     if isinstance(peeked := _peeked(repository, int(time.monotonic() // _RETRY_SECONDS)), str):
         raise InputError(peeked)
-    if peeked:
-        bases.family_in(peeked[0], repository)
     return peeked[1] if peeked else None
 
 
 def to_download(found: Sources, traits: Traits | None) -> dict[str, int] | None:
     """The bytes of each part that is not here yet, or under "" those of the small files alone. None if not known."""
     if folder := model_files.local_path(found.rest, "base_config"):
-        for part in model_files.part_names(model_files.read_config(folder / model_files.INDEX)):
+        for part in model_files.part_names(model_files.read_index(folder)):
             if found.wants(part) and not (folder / part).is_dir():
                 raise InputError(f"{folder} has no {part} folder, so this is not a complete diffusers model.")
         return {}
     from studio.models import download
 
     if folder := download.cached(found.rest, wants=found.wants):
-        bases.family_in(model_files.read_config(folder / model_files.INDEX), found.rest)
+        bases.family_in(model_files.read_index(folder), found.rest)
         return {}
     if (sizes := _part_sizes(found.rest, traits)) is None:
         return None

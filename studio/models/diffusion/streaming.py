@@ -79,6 +79,12 @@ def _ties(model: Any) -> Mapping[str, str]:
     return getattr(model, "all_tied_weights_keys", None) or {}
 
 
+def _precision(model: Any, key: str, dtype: torch.dtype) -> torch.dtype:
+    """A model of diffusers' may name modules that its own loader keeps in fp32."""
+    kept = model._keep_in_fp32_modules if isinstance(model, diffusers.ModelMixin) else None
+    return torch.float32 if set(kept or ()) & set(key.split(".")) else dtype
+
+
 def fitted(model: Any, state: State, dtype: torch.dtype) -> State:
     """The model's tensors and no others, in its order and in this precision. A tied one may be left out."""
     chosen = {}
@@ -92,7 +98,7 @@ def fitted(model: Any, state: State, dtype: torch.dtype) -> State:
                 raise MisfitError(f"{key} is missing")
         if stored.shape != wanted.shape:
             raise MisfitError(f"{key} has the shape {list(stored.shape)}, not {list(wanted.shape)}")
-        chosen[key] = stored.to(dtype if wanted.is_floating_point() else wanted.dtype)
+        chosen[key] = stored.to(_precision(model, key, dtype) if wanted.is_floating_point() else wanted.dtype)
     return chosen
 
 

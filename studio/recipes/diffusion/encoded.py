@@ -71,7 +71,12 @@ class Encoded(Mapping[Text, Tensors]):
 
     def _picture_path(self, view: View) -> Path:
         input_method = self._family.input_method
-        how = (bool(input_method.controlnet), input_method.preparation) if view.is_input else None
+        # A pipeline may size a lone input differently from one of several.
+        how = (
+            (bool(input_method.controlnet), input_method.preparation, input_method.inputs > 1)
+            if view.is_input
+            else None
+        )
         role = "input" if view.is_input else view.role
         return self._pictures / f"{digest_of(role, how, *view.identity)[:32]}.safetensors"
 

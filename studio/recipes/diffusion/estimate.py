@@ -90,7 +90,7 @@ def phases(
     def tokens(side: int) -> float:
         """In megapixels' worth, scaled to this precision."""
         pictures = (side / 1024) ** 2
-        reference = traits.input_megapixels or min(pictures, 1)
+        reference = traits.input_megapixels or min(pictures, traits.lone_input_megapixels if inputs == 1 else 1)
         return (pictures + references * reference + traits.text_megapixels) * width / 2
 
     plain, checkpointed = traits.activation_bytes

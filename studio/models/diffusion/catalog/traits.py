@@ -63,6 +63,8 @@ class Traits:
     """Those with weights, beside the denoiser."""
     file_name: str = ""
     """A pattern for the names of the published base's single files."""
+    distilled_markers: tuple[str, ...] = ()
+    """Tensors that only a distilled model of the same kind has, where that needs other calls than the base."""
     unmarked_name: str = ""
     """Found in a file's name, it says that the file is this family's, though it has only a lookalike's marker."""
     licence: str = ""
@@ -77,6 +79,8 @@ class Traits:
     """Its text encoder reads the inputs too, so an embedding depends on them."""
     input_megapixels: float | None = None
     """The size to which its pipeline brings every input. None if it leaves them as they are, up to a megapixel."""
+    lone_input_megapixels: float = 1.0
+    """Where it leaves them as they are, the limit for an input that is the only one."""
     vae_bytes: tuple[int, int] = (int(0.34 * GB), int(3.3 * GB))
     """In fp32: its weights, and the peak of decoding a megapixel."""
     exports: tuple[str, ...] = (*ADAPTER_FORMATS, *WHOLE_FORMATS)

@@ -32,6 +32,9 @@ def kohya_tensors(family: Family, updates: Updates) -> Tensors:
     tensors: Tensors = {}
     for name, update in family.kohya_updates(updates).items():
         key = family.kohya_key(name)
+        if family.lora_as_peft:
+            tensors |= {f"{key}.lora_A.weight": update.down, f"{key}.lora_B.weight": update.up}
+            continue
         tensors |= {
             f"{key}.lora_down.weight": update.down,
             f"{key}.lora_up.weight": update.up,

@@ -12,7 +12,7 @@ from studio.models.diffusion.comfy import EXAMPLE_INPUT, example_input
 from studio.models.diffusion.family import Family, Usage
 from studio.models.diffusion.sources import PART_TITLES, config_beside
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
-from studio.models.model_files import is_hub_name
+from studio.models.model_files import is_hub_name, part_class
 from studio.models.scaled import SCALES
 
 SHEET, SNIPPET, WORKFLOW = "before_after.png", "example.py", "comfyui_workflow.json"
@@ -66,11 +66,20 @@ def _replaced_parts(family: Family, usage: Usage) -> list[str]:
     return [name for name in from_files if parts.own_file_name(name) or not _reads_whole_file(family, usage)]
 
 
-def _loading(family: Family, usage: Usage, options: str) -> list[str]:
+def _pretrained(family: Family, usage: Usage, source: str, options: str) -> list[str]:
+    if not (blocks := family.snippet(usage).blocks):
+        return [f"pipe = diffusers.{family.pipeline_name}.from_pretrained({source}, {options}torch_dtype=dtype)"]
+    # Only the components that the blocks use, and that were not given, are loaded or downloaded.
+    given = f"pipe.update_components({options.removesuffix(', ')})"
+    return [*blocks, f"pipe = blocks.init_pipeline({source})", given, "pipe.load_components(dtype=dtype)"]
+
+
+def _loading(family: Family, usage: Usage) -> list[str]:
     parts, part, pipeline = family.parts, family.traits.denoiser, family.pipeline_name
+    options = "".join(f"{key}={value}, " for key, value in family.snippet(usage).options.items())
     if usage.format == "merged" or not (usage.format == "checkpoint" or parts.file):
         source = repr(usage.file) if usage.format == "merged" else "BASE"
-        return [f"pipe = diffusers.{pipeline}.from_pretrained({source}, {options})"]
+        return _pretrained(family, usage, source, options)
     published = parts.config_name or family.traits.repository
     exported = usage.format == "checkpoint"
     file, config = (repr(usage.file), config_beside(Path(usage.file)).name) if exported else ("BASE", published)
@@ -79,21 +88,22 @@ def _loading(family: Family, usage: Usage, options: str) -> list[str]:
     plain = exported or parts.base.plain
     where = f'{file if plain else "state"}, config={config!r}, subfolder="{part}"{channels}'
     lines = [] if plain else _plain_state(family)
-    lines.append(f"{part} = diffusers.{parts.index[part][1]}.from_single_file({where}, torch_dtype=dtype)")
+    lines.append(f"{part} = diffusers.{part_class(parts.index, part)[1]}.from_single_file({where}, torch_dtype=dtype)")
     if not _reads_whole_file(family, usage):
         rest = repr(published) if parts.file else "BASE"
-        return [*lines, f"pipe = diffusers.{pipeline}.from_pretrained({rest}, {part}={part}, {options})"]
+        return [*lines, *_pretrained(family, usage, rest, f"{part}={part}, {options}")]
     if not (exported or "vae" in parts.base.holds):
         lines.append(f'vae = diffusers.AutoencoderKL.from_pretrained({config!r}, subfolder="vae", torch_dtype=dtype)')
         options = f"vae=vae, {options}"
     return [
         *lines,
-        f"pipe = diffusers.{pipeline}.from_single_file({file}, config={config!r}, {part}={part}, {options})",
+        f"pipe = diffusers.{pipeline}.from_single_file({file}, config={config!r}, {part}={part}, {options}"
+        "torch_dtype=dtype)",
     ]
 
 
 def _needs_base(family: Family, usage: Usage) -> bool:
-    return any("BASE" in line for line in _loading(family, usage, ""))
+    return any("BASE" in line for line in _loading(family, usage))
 
 
 def _local_models(family: Family, usage: Usage) -> list[str]:
@@ -170,7 +180,6 @@ def _reading_several(family: Family, usage: Usage) -> list[str]:
 
 def python_example(family: Family, usage: Usage) -> str:
     own, request, part = family.snippet(usage), usage.request, family.traits.denoiser
-    options = ", ".join(f"{key}={value}" for key, value in {**own.options, "torch_dtype": "dtype"}.items())
     call = {"prompt": repr(request.prompt), "width": request.size[0], "height": request.size[1]}
     call |= {"num_inference_steps": usage.sampling.steps, **family.guidance_arguments(usage.sampling.guidance)}
     call |= {**own.call, "generator": f"torch.Generator().manual_seed({request.seed})"}
@@ -181,7 +190,7 @@ def python_example(family: Family, usage: Usage) -> str:
     elif request.input:
         call |= {"image": "picture", "width": "picture.width", "height": "picture.height"}
         lines += _reading_input(request.size)
-    lines += [*own.before_loading, "", *_loading(family, usage, options), *own.after_loading]
+    lines += [*own.before_loading, "", *_loading(family, usage), *own.after_loading]
     if usage.format == "peft":
         lines += ["import peft", f"peft.PeftModel.from_pretrained(pipe.{part}, {usage.file!r})  # adapts it in place"]
     elif usage.format in ("lora", "diffusers"):

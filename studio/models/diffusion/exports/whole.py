@@ -22,7 +22,7 @@ from studio.models.diffusion.family import Family
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import Parts, unread_folder
 from studio.models.diffusion.sources import config_beside
-from studio.models.diffusion.streaming import State
+from studio.models.diffusion.streaming import State, fitted
 from studio.models.lazy import Lazy, save_tensors
 from studio.progress import Progress
 
@@ -88,13 +88,15 @@ def _merged_denoiser(family: Family, updates: Mapping[str, Update], dtype: torch
     for name, update in updates.items():
         weight = state[f"{name}.weight"]
         state[f"{name}.weight"] = Lazy(weight.meta, partial(_plus, weight, update))
-    return model, {key: tensor.to(dtype) if tensor.is_floating_point() else tensor for key, tensor in state.items()}
+    return model, fitted(model, state, dtype)
 
 
 def write(family: Family, updates: Mapping[str, Update], dtype: torch.dtype, path: Path, title: str) -> Sums:
     """One file if the path ends in .safetensors, with its configuration in a folder beside it; else a folder."""
     one_file, parts, denoiser = path.suffix == ".safetensors", family.parts, family.traits.denoiser
     folder = config_beside(path) if one_file else path
+    index_name = model_files.index_file(parts.folder).name
+    modular = index_name == model_files.MODULAR_INDEX
     index = {key: value for key, value in parts.index.items() if key != "_name_or_path"}
     index |= {key: [None, None] for key, value in index.items() if isinstance(value, list) and key not in parts.names}
     unread = {} if one_file else family.unread_input_parts(dtype)
@@ -108,15 +110,14 @@ def write(family: Family, updates: Mapping[str, Update], dtype: torch.dtype, pat
     sums: Sums = {}
     states: dict[str, Any] = {}
     for name, (part, state) in unread.items():
-        index[name] = [index[name][0] if name in parts.names else "diffusers", type(part).__name__]
+        library, kind = model_files.part_class(parts.index, name)[0] or "diffusers", type(part).__name__
+        index[name] = model_files.modular_entry(library, kind, name) if modular else [library, kind]
         _save_config(part, folder / name)
         if state and (not one_file or name in family.traits.in_single_file):
             states[name] = _checked(name, state, sums.setdefault(name, {}), parts.progress)
             if not one_file:
                 _save_weights(part, states[name], folder / name)
-    (folder / model_files.INDEX).write_text(
-        json.dumps(index | {"_class_name": family.pipeline_name}, indent=2), "utf-8"
-    )
+    (folder / index_name).write_text(json.dumps(index | {"_class_name": family.pipeline_name}, indent=2), "utf-8")
     if one_file:
         save_tensors(family.single_file(states), path, {"format": "pt", "modelspec.title": title})
     return sums
