@@ -43,6 +43,8 @@ def _compute(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> An
         return arguments[0].zero_()  # it is in the computer's own memory, which should count
     if op._opname.endswith("_") and op._opname != "resize_":
         return arguments[0] if op._schema.returns else None
+    if op._opname == "index" and len(masks := arguments[1]) == 1 and masks[0].dtype == torch.bool:
+        arguments = arguments[0], list(masks[0].nonzero(as_tuple=True))  # the result's shape depends on its values
     leaves, structure = tree_flatten((arguments, options))
     key = (op, *((one.shape, one.stride(), one.dtype) if isinstance(one, Tensor) else one for one in leaves))
     if key not in _results:
