@@ -15,7 +15,7 @@ from studio.files import readable_size
 from studio.models.diffusion.bases import STARTER_FOLDER
 from studio.models.pretrained import glancing
 from studio.models.published_facts import PUBLISHED
-from studio.presets import Preset
+from studio.presets import SHIPPED, Preset
 from studio.service.boundary import Boundary
 from studio.service.own_files import OwnFiles
 from studio.settings import RunSettings
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
 Fit = Literal["yes", "slowly", "no", "unknown"]
+_MOST_SHOWN = 6
+_FITS = ("yes", "slowly", "unknown", "no")
 _NOT_KNOWN = "Memory not known"
 
 
@@ -62,6 +64,22 @@ def in_order(presets: Sequence[Preset], recipe: Recipe[Any, Any]) -> list[Preset
     if not (own := sorted((p for p in presets if p.recipe == recipe.name), key=lambda preset: preset.order)):
         raise InputError(f"No preset for {recipe.title} can be read. Install Diptych again.")
     return own
+
+
+def shortlist(presets: Sequence[Preset], choice: Choice | None) -> tuple[list[Preset], list[Preset]]:
+    """Those to show, and those to fold away. The recommended one leads, and the user's own are never folded."""
+
+    def fit(preset: Preset) -> Fit:
+        return choice.outlooks[preset.name].fits if choice else "no" if preset.needs_gpu else "unknown"
+
+    recommended = choice.recommended if choice else ""
+    ranked = sorted(presets, key=lambda preset: (preset.name != recommended, _FITS.index(fit(preset))))
+    if len(ranked) <= _MOST_SHOWN // 2:  # one row
+        return ranked, []
+    shipped = {path.stem for path in SHIPPED.glob("*.yaml")}
+    first = [p.name for p in ranked if p.name == recommended or (p.name in shipped and fit(p) != "no")][:_MOST_SHOWN]
+    shown = [preset for preset in ranked if preset.name in first or preset.name not in shipped]
+    return shown, [preset for preset in ranked if preset not in shown]
 
 
 def _at_rest(device: DeviceInfo) -> DeviceInfo:

@@ -19,6 +19,16 @@ def test_a_small_card_gets_a_recommendation_and_a_button_for_a_resolution_that_f
             expect(user.see(".preset.on")).to_contain_text(words)
         expect(user.see(".reason")).to_contain_text("With 6 pairs")
 
+        expect(user.page.locator(".preset").first).to_contain_text("Recommended")
+        expect(user.page.locator(".preset:visible")).to_have_count(6)
+        user.see(".more-presets summary").click()
+        user.see(".preset", "pairs-klein-9b").click()
+        expect(user.see(".more-presets summary")).to_contain_text("FLUX.2 klein 9B (chosen)")
+        for words in ("may not be used commercially", "is gated", "System RAM"):
+            expect(user.see(".plan")).to_contain_text(words)
+        user.see(".preset", "Recommended").click()
+        expect(user.see(".preset.on")).to_contain_text("Recommended")
+
         user.fill("Resolution", 4096)
         expect(offer := user.button("Use resolution 1024")).to_be_in_viewport()
         offer.click()

@@ -78,6 +78,7 @@ def view(page: Page) -> dict[str, Any]:
     return {
         "draft": draft,
         "choice": choice,
+        "shortlist": choosing.shortlist(draft.presets, choice),
         "title": dataset.record()["title"],
         "form": form_key(page, draft),
         "plan": None if waiting else _plan(page, draft),
