@@ -7,6 +7,8 @@ import argparse
 import asyncio
 import importlib
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import torch
 from PIL import Image
 
 from benchmarks.full_size import meta_family, meta_updates
+from studio.models.diffusion.catalog import FAMILIES, Traits
 from studio.models.diffusion.exports.adapters import kohya_tensors
 from studio.models.diffusion.family import Family, InputMethod, Request, Sampling, Usage
 
@@ -23,7 +26,18 @@ INPUT_METHODS = {
     "ControlNet, invert": InputMethod(True, "owner/controlnet", "invert"),
     "images": InputMethod(),
 }
-_EXTRAS = ("custom_sampler", "ip2p", "canny", "flux", "edit_model", "model_advanced")
+_EXTRAS = (
+    "custom_sampler",
+    "ip2p",
+    "canny",
+    "flux",
+    "edit_model",
+    "model_advanced",
+    "qwen",
+    "cfg",
+    "sd3",
+    "post_processing",
+)
 
 
 def _comfy(name: str) -> Any:
@@ -97,23 +111,39 @@ def _node_classes(checkout: Path) -> dict[str, Any]:
     return dict(nodes.NODE_CLASS_MAPPINGS)
 
 
+def _takes(traits: Traits, input_method: InputMethod) -> bool:
+    if input_method.controlnet:
+        return traits.takes_controlnet
+    return bool(traits.reads_input_by) if input_method.reads_input else not traits.needs_input
+
+
+def _usages(family: Family) -> Iterator[Usage]:
+    """With one input and, where they are read as tokens, with as many as the family takes."""
+    size, traits = (1184, 880), family.traits
+    requests = [Request("a house", size, 42, Image.new("RGB", size) if family.input_method.reads_input else None)]
+    if requests[0].input and traits.reads_input_by == "reference":
+        requests.append(replace(requests[0], more_inputs=(Image.new("RGB", (768, 1360)),) * (traits.most_inputs - 1)))
+    for request in requests:
+        for format in ("lora", "checkpoint"):
+            yield Usage(format, "export.safetensors", request, Sampling(20, 4.0, 1.5), references=(False, True))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
-    classes, failed = _node_classes(parser.parse_args().checkout.absolute()), False
+    parser.add_argument("families", nargs="*", help="by default, all whose exports have a workflow")
+    given = parser.parse_args()
+    classes, failed = _node_classes(given.checkout.absolute()), False
+    names = given.families or [traits.name for traits in FAMILIES if not traits.no_workflow]
     print("ComfyUI", importlib.import_module("comfyui_version").__version__)
-    for name, v_prediction in (("sdxl", False), ("sdxl", True), ("sd15", False), ("klein", False)):
+    for name, v_prediction in [(name, False) for name in names] + [(name, True) for name in names if name == "sdxl"]:
         for title, input_method in INPUT_METHODS.items():
             family = meta_family(name, input_method, v_prediction)
-            if input_method.controlnet and not family.traits.takes_controlnet:
+            if not _takes(family.traits, input_method):
                 continue
             found, problems = key_problems(family)
-            request = Request(
-                "a house", (1184, 880), 42, Image.new("RGB", (1184, 880)) if input_method.reads_input else None
-            )
-            for format in ("lora", "checkpoint"):
-                graph = family.workflow(Usage(format, "export.safetensors", request, Sampling(20, 4.0, 1.5)))
-                problems += workflow_problems(graph.nodes, classes)
+            for usage in _usages(family):
+                problems += workflow_problems(family.workflow(usage).nodes, classes)
             print(f"{name}{' v-prediction' if v_prediction else ''}, {title}: {found}", *problems[:10], sep="\n  ")
             failed |= bool(problems)
     return int(failed)

@@ -149,6 +149,8 @@ def _review_base(review: Review, settings: DiffusionSettings, inputs: int, contr
         _review_licence(review, base.traits)
     if base.traits and (problem := _inputs_problem(base, base.traits, inputs, controlnet)):
         review.errors.append(problem)
+    elif base.traits and settings.direct and not base.traits.takes_direct:
+        review.errors.append(f"{base.traits.title} cannot be trained with the objective 'direct'. Choose 'diffusion'.")
     return base
 
 

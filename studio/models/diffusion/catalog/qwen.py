@@ -49,6 +49,7 @@ QWEN = Traits(
     activation_bytes=(int(40 * GB), int(2.3 * GB)),
     reads_input_by="",
     takes_controlnet=False,
+    takes_direct=False,
     layer_patterns=QWEN_LAYERS,
     lora_widths={"attention": 2_949_120, "feedforward": 3_686_400},
     text_encoder_parameters=7_070_619_136,

@@ -75,6 +75,8 @@ class Traits:
     most_inputs: int = 1
     needs_input: bool = False
     """Its pipeline cannot draw from a prompt alone."""
+    takes_direct: bool = True
+    """The objective 'direct' needs a VAE whose decoder can be checkpointed."""
     text_sees_inputs: bool = False
     """Its text encoder reads the inputs too, so an embedding depends on them."""
     input_megapixels: float | None = None
