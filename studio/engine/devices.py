@@ -36,6 +36,7 @@ class DeviceInfo:
     count: int = 1
     ram_bytes: int = 0
     """The computer's own memory, or 0 if that is not known."""
+    has_bf16: bool = True
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def describe(kind: str) -> DeviceInfo:
     memory = psutil.virtual_memory()
     if card.is_card(kind):
         (free, total), count = card.api().mem_get_info(), card.api().device_count()
-        return DeviceInfo(card.CUDA, card.api().get_device_name(), total, free, count=count, ram_bytes=memory.total)
+        name, bf16 = card.api().get_device_name(), card.api().is_bf16_supported(including_emulation=False)
+        return DeviceInfo(card.CUDA, name, total, free, count=count, ram_bytes=memory.total, has_bf16=bf16)
     if kind == "mps":
         return DeviceInfo(kind, "Apple GPU", memory.total, memory.available, ram_bytes=memory.total)
     unused_card = shutil.which("nvidia-smi") and not card.api().is_available()

@@ -12,7 +12,7 @@ from studio.files import until_changed
 from studio.models.diffusion.catalog import FAMILIES, Traits
 from studio.models.header import read_header
 from studio.models.model_files import index_file, local_path, read_config, read_index, weight_files
-from studio.models.scaled import weight_scales
+from studio.models.scaled import NOTES, SCALES, weight_scales
 
 STARTER = "starter"
 # Beside this package, not in it: stored runs and programs may name the folder by its path.
@@ -28,7 +28,6 @@ PART_PREFIXES = {
 
 _INPUT_LAYER = "input_blocks.0.0.weight"
 _READS_TEXT = "middle_block.1.transformer_blocks.0.attn2.to_k.weight"
-_NOT_A_WEIGHT = re.compile(r"(^|\.)((weight|input)_scale|scale_(weight|input)|comfy_quant|scaled_fp8)$")
 _SUPPORTED = ", ".join(traits.title for traits in FAMILIES)
 
 
@@ -79,7 +78,7 @@ def family_of(folder: Path, name: str = "") -> Traits:
 
 def _parameters(denoiser: Mapping[str, list[int]]) -> int:
     """Without the scales and notes of a quantised file, and without any extra input channels."""
-    count = sum(math.prod(shape) for key, shape in denoiser.items() if not _NOT_A_WEIGHT.search(key))
+    count = sum(math.prod(shape) for key, shape in denoiser.items() if key.rpartition(".")[2] not in SCALES + NOTES)
     if first := denoiser.get(_INPUT_LAYER):
         count -= math.prod(first) // first[1] * (first[1] - 4)
     return count

@@ -56,6 +56,12 @@ def _review_hardware(
     if device.kind == "cpu" and base.kind != "starter" and (needed or base.kind == "hub"):
         review.hardware_notes.append("There is no GPU in use. A full-size model would train for days on a CPU.")
         review.warns_of_cpu = True
+    in_fp16 = settings.precision == "fp16" or (settings.precision == "auto" and not device.has_bf16)
+    if in_fp16 and base.traits and base.traits.overflows_fp16:
+        review.warnings.append(
+            f"{base.traits.title} is known to overflow in fp16, which gives a NaN loss and black pictures. "
+            f"Set 'precision' to {'bf16' if device.has_bf16 else 'fp32, as this card has no bf16'}."
+        )
     note_memory(review, needed, settings, device, "batch_size or resolution")
 
 

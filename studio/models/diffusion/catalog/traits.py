@@ -72,6 +72,8 @@ class Traits:
     """A sentence on what the licence does not allow."""
     gated: bool = False
     """The hub serves it only to those who have accepted the licence there."""
+    overflows_fp16: bool = False
+    """Its activations need the range of bf16 or fp32."""
     most_inputs: int = 1
     needs_input: bool = False
     """Its pipeline cannot draw from a prompt alone."""

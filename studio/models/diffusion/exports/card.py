@@ -13,7 +13,7 @@ from studio.models.diffusion.family import Family, Usage
 from studio.models.diffusion.sources import PART_TITLES, config_beside
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
 from studio.models.model_files import is_hub_name, part_class
-from studio.models.scaled import SCALES
+from studio.models.scaled import NOTES, SCALES
 
 SHEET, SNIPPET, WORKFLOW = "before_after.png", "example.py", "comfyui_workflow.json"
 _PACKAGES = ("torch", '"diffusers>=0.43"', '"transformers>=5"', "accelerate", "peft", "pillow")
@@ -46,7 +46,7 @@ def _plain_state(family: Family) -> list[str]:
         f"prefix = {DENOISER_PREFIX!r} if any(key.startswith({DENOISER_PREFIX!r}) for key in stored) else ''",
         "for key, value in stored.items():",
         '    layer, _, leaf = key.rpartition(".")',
-        '    if key.startswith(prefix) and leaf in ("weight", "bias", "scale"):',
+        f"    if key.startswith(prefix) and leaf not in {SCALES + NOTES!r}:",
         f'        scales = [stored[name] for kind in {SCALES!r} if (name := f"{{layer}}.{{kind}}") in stored]',
         '        value = value.float() * scales[0].float() if scales and leaf == "weight" else value',
         f"        state[{wanted!r} + key.removeprefix(prefix)] = value.to(dtype)",
