@@ -1,10 +1,12 @@
 """The command line's commands and flags."""
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import NoReturn
 
 from studio import __version__
+from studio.data.limits import MAX_INPUTS
 from studio.errors import InputError
 from studio.recipes.registry import RECIPES
 
@@ -79,6 +81,11 @@ def make_parser() -> argparse.ArgumentParser:
     apply.add_argument(
         "input", nargs="+", metavar="INPUT", help="pictures, folders or ZIPs; or prompts, texts or text files"
     )
+    about = "for a run with several inputs: one picture for all, or a folder or ZIP to match by name; --input3 likewise"
+    for sub, number in product((apply, grid), range(1, MAX_INPUTS + 1)):
+        sub.add_argument(
+            f"--input{number}", action="append", metavar="PATH", help=about if number == 2 else argparse.SUPPRESS
+        )
     for sub in (export, apply):
         sub.add_argument("--out", type=Path, required=True, metavar="DIR", help="for apply, also a .zip file")
         sub.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from studio import terminal
 from studio.arguments import make_parser
+from studio.data.limits import MAX_INPUTS
 from studio.engine.worker import Job
 from studio.errors import InputError, StudioError, explain
 from studio.files import check_is_folder, unused_path
@@ -61,6 +62,12 @@ class Commands:
             if folder.name != self.arguments.run and (folder / "run.json").is_file()
             else self.studio.run(self.arguments.run)
         )
+
+    def _more_inputs(self) -> dict[int, str]:
+        found = {n: paths for n in range(1, MAX_INPUTS + 1) if (paths := getattr(self.arguments, f"input{n}"))}
+        if twice := next((number for number, paths in found.items() if len(paths) > 1), None):
+            raise InputError(f"--input{twice} takes one picture, folder or ZIP. Put several pictures in a folder.")
+        return {number: paths[0] for number, paths in found.items()}
 
     def _watch(self, job: Job[T]) -> T:
         while not job.finished.wait(0.1):
@@ -154,7 +161,9 @@ class Commands:
         return Outcome({"report": str(page), "metrics": str(table)}, [str(page), str(table)])
 
     def grid(self) -> Outcome:
-        path = str(self._watch(self.studio.grid(self._run(), self.arguments.out, self.arguments.input, self.overrides)))
+        run, given = self._run(), self.arguments
+        job = self.studio.grid(run, given.out, given.input, self.overrides, more_inputs=self._more_inputs())
+        path = str(self._watch(job))
         return Outcome({"outputs": [path]}, [path])
 
     def stop(self) -> Outcome:
@@ -185,7 +194,9 @@ class Commands:
     def apply(self) -> Outcome:
         run, given = self._run(), self.arguments
         inputs = [Path(one) if os.path.isfile(one) else one for one in given.input]
-        job = self.studio.apply(run, inputs, given.out, self.overrides, step=given.step)
+        job = self.studio.apply(
+            run, inputs, given.out, self.overrides, step=given.step, more_inputs=self._more_inputs()
+        )
         made = how_all_made(paths := self._watch(job))
         outputs, results = list(map(str, paths)), [{"output": name, **one.as_json()} for name, one in made.items()]
         left_out = paths.left_out if isinstance(paths, Outputs) else {}

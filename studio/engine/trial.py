@@ -1,28 +1,40 @@
 """How a recipe's result is tried. The Use tab, `apply` and the history are all built from this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from studio.data.named import NamedPath
+from studio.data.named import NamedPath, name_of
+from studio.errors import InputError
+from studio.text import plural
 
 Output = Literal["drawing", "picture", "text", "table"]
 
 
-class FirstInput(NamedPath):
-    """A picture to try on a run that reads several inputs, with those that go with it."""
+class LeadingInput(NamedPath):
+    """A picture to try on a run that reads several inputs. The result is named after it."""
 
-    more: tuple[NamedPath, ...]
+    more: Mapping[int, NamedPath]
+    """The other inputs, by their numbers. It is itself the one whose number is missing."""
 
     @classmethod
-    def of(cls, picture: NamedPath, more: Sequence[NamedPath]) -> Self:
-        first = cls(picture, picture.name)
-        first.more = tuple(more)
-        return first
+    def of(cls, picture: NamedPath, more: Mapping[int, NamedPath]) -> Self:
+        leading = cls(picture, picture.name)
+        leading.more = dict(sorted(more.items()))
+        return leading
 
 
-def more_inputs_of(input: str) -> tuple[NamedPath, ...]:
-    return input.more if isinstance(input, FirstInput) else ()
+def more_inputs_of(input: str) -> Mapping[int, NamedPath]:
+    return input.more if isinstance(input, LeadingInput) else {}
+
+
+def all_inputs_of(input: str, count: int) -> list[str]:
+    """In the order in which a run of `count` inputs reads them."""
+    if len(more := more_inputs_of(input)) != count - 1:
+        raise InputError(
+            f"This run reads {plural(count, 'input')}, and {name_of(input)} came as one of {len(more) + 1}."
+        )
+    return [more.get(number, input) for number in range(1, count + 1)]
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,8 @@ class Result(BaseModel):
     input: str = ""
     options: dict[str, Any] = {}
     """Those that make this one result again."""
-    more_inputs: list[str] = []
-    """The files of its second input and those after it."""
+    more_inputs: dict[int, str] = {}
+    """The files of its other inputs, by their numbers."""
 
     @field_validator("file", "name", "input")
     @classmethod
@@ -46,8 +46,8 @@ class Result(BaseModel):
 
     @field_validator("more_inputs")
     @classmethod
-    def _all_stay_inside(cls, files: list[str]) -> list[str]:
-        return [*map(_inside, files)]
+    def _all_stay_inside(cls, files: dict[int, str]) -> dict[int, str]:
+        return {number: _inside(file) for number, file in files.items()}
 
     @property
     def suffix(self) -> str:

@@ -1,5 +1,6 @@
-"""The further inputs that wait beside the sketch pad. Like the last sketch, they outlast a reload and a restart."""
+"""The other inputs that wait beside the sketch pad. Like the last sketch, they outlast a reload and a restart."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from studio.files import remove
@@ -20,7 +21,6 @@ def keep_input(run: Run, number: int, picture: tuple[str, Path] | None) -> None:
         remove(_place(run, number))
 
 
-def kept_inputs(run: Run, count: int) -> dict[int, tuple[str, Path]]:
-    """By their numbers, for a run that reads `count` inputs."""
-    kept = {number: kept_sketch(_place(run, number)) for number in range(2, count + 1)}
+def kept_inputs(run: Run, numbers: Iterable[int]) -> dict[int, tuple[str, Path]]:
+    kept = {number: kept_sketch(_place(run, number)) for number in numbers}
     return {number: (one.name, one.under) for number, one in kept.items() if one and one.under}

@@ -1,7 +1,7 @@
 """How files and figures tell a pair's inputs apart: the first is `input`, and the others `input2` and so on."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,6 +12,11 @@ COUNT = "input_count"
 def numbered(name: str, number: int) -> str:
     """`name` is the first input's, such as `psnr_wrong_input`. Inputs are numbered from 1."""
     return name if number == 1 else f"{name}{number}"
+
+
+def leading_number(references: Sequence[bool]) -> int:
+    """Of the input that gives a result its size and its name: the first that lines up with it, if any does."""
+    return references.index(False) + 1 if False in references else 1
 
 
 def by_input(found: Mapping[str, T], name: str) -> dict[int, T]:

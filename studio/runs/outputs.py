@@ -30,10 +30,14 @@ class Made:
     """Whether those scores are of pairs that the run never trained on."""
     steps_unused: bool = False
     """Several steps were asked of a model that can take only one."""
+    cropped_inputs: tuple[int, ...] = ()
+    """The numbers of those that have to line up with the result, and came in another shape."""
 
     @property
     def sentence(self) -> str:
-        return self._sizes() + (" This model draws in one step, so Steps was not used." if self.steps_unused else "")
+        steps = " This model draws in one step, so Steps was not used." if self.steps_unused else ""
+        crops = (f" Input {number} has to line up, so it was cropped to this shape." for number in self.cropped_inputs)
+        return self._sizes() + steps + "".join(crops)
 
     def _sizes(self) -> str:
         size, drawn = (f"{width} x {height}" for width, height in (self.size, self.drawn_size))
@@ -87,7 +91,7 @@ def how_made(file: Path | IO[bytes]) -> Made | None:
         if _KEY not in image.info:
             return None
         stored = json.loads(image.info[_KEY])
-    return Made(**stored | {key: tuple(stored[key]) for key in ("size", "drawn_size")})
+    return Made(**stored | {key: tuple(value) for key, value in stored.items() if isinstance(value, list)})
 
 
 def how_all_made(outputs: Iterable[Path]) -> dict[str, Made]:

@@ -8,7 +8,7 @@ from typing import Literal
 from studio.runs.choice import MARGIN, Criterion, Scores
 from studio.runs.curves import part_names
 from studio.runs.metrics import Row
-from studio.runs.numbering import by_input, has_several
+from studio.runs.numbering import COUNT, by_input, has_several
 from studio.runs.shortfalls import LEAST_DECIBELS, in_words, shortfall
 
 Kind = Literal[
@@ -74,6 +74,14 @@ def _naming_ignored(verdict: Verdict, ignored: Mapping[int, bool]) -> Verdict:
     )
     if verdict.good:
         return Verdict("ignoring-input", f"Ignoring {_named(ignored)}", f"{said} {verdict.message}")
+    return replace(verdict, message=f"{verdict.message} {said}")
+
+
+def _with_unjudged(verdict: Verdict, row: Mapping[str, float], ignored: Mapping[int, bool]) -> Verdict:
+    shared = {number: number not in ignored for number in range(1, int(row.get(COUNT, 0)) + 1)}
+    if not any(shared.values()):
+        return verdict
+    said = f"Every pair has the same {_named(shared)}, so no wrong picture could be tried to show that it is read."
     return replace(verdict, message=f"{verdict.message} {said}")
 
 
@@ -184,5 +192,6 @@ def judge(scores: Scores, criterion: Criterion, training: Sequence[Row] = (), ad
     else:
         found = _trend(costs, _gain(criterion.cost(scores[0][criterion.metric]), costs[at]), said)
     if not found.harmed:
-        found = _naming_ignored(found, _ignored(scores[at], criterion))
+        ignored = _ignored(scores[at], criterion)
+        found = _with_unjudged(_naming_ignored(found, ignored), scores[at], ignored)
     return _dated(found, at, last, training)

@@ -30,6 +30,8 @@ class Batch:
     left_out: dict[str, str] = field(default_factory=dict)
     matched: set[NamedPath] = field(default_factory=set)
     """The further inputs that came among the pictures."""
+    is_one_file: bool = False
+    """As opposed to a folder or a ZIP, even of a single picture."""
 
     def filed(self, made: Iterable[Path], folder: Path) -> dict[Path, NamedPath | None]:
         """Moves results to their inputs' names and folders within `folder`. Gives the input of each, if it has one."""
@@ -107,12 +109,14 @@ def batch_of_paths(paths: Sequence[str | Path], progress: Progress) -> Iterator[
                 for path, inside in found.items()
                 for name, file in inside.items()
             ]
-        yield _checked(files, left_out, Path(stack.enter_context(TemporaryDirectory(prefix="diptych-"))), progress)
+        batch = _checked(files, left_out, Path(stack.enter_context(TemporaryDirectory(prefix="diptych-"))), progress)
+        batch.is_one_file = [*found] == [file for _, file in files] and len(files) == 1
+        yield batch
 
 
 def batch_of_uploads(uploads: Sequence[Upload], scratch: Path, progress: Progress) -> Batch:
     """A ZIP that comes with other files becomes a folder of its name."""
-    (unpacked := scratch / "unpacked").mkdir()
+    (unpacked := scratch / "unpacked").mkdir(parents=True)
     intake, left_out = Intake(unpacked, progress), {}
     for given, file in uploads:
         name = relative_name(given)
@@ -124,4 +128,6 @@ def batch_of_uploads(uploads: Sequence[Upload], scratch: Path, progress: Progres
                 intake.keep(name, file)
         except InputError as error:
             left_out[name] = str(error)
-    return _checked([*intake.files.items()], left_out, scratch, progress)
+    batch = _checked([*intake.files.items()], left_out, scratch, progress)
+    batch.is_one_file = len(uploads) == 1 and is_picture(uploads[0][0])
+    return batch

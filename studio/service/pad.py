@@ -15,6 +15,7 @@ from studio.data.pictures.buckets import MAX_ASPECT
 from studio.data.snapshot import read_snapshot
 from studio.errors import StudioError
 from studio.runs.folder import Run
+from studio.runs.numbering import leading_number
 
 SIDE = 512
 _WHITE, _BLACK = "#ffffff", "#000000"
@@ -47,7 +48,8 @@ def pad_for(run: Run) -> Pad:
 @lru_cache(32)
 def _pad(data: Path, created: float) -> Pad:
     """`created` tells a run from a deleted one that had its name."""
-    inputs = [item.input for item in read_snapshot(data).training if item.input]
+    each = [item.inputs for item in read_snapshot(data).training if item.inputs]
+    inputs = [own[leading_number([one.reference for one in own]) - 1] for own in each]
     if not inputs:
         return _PLAIN
     aspect = min(MAX_ASPECT, max(1 / MAX_ASPECT, median(one.size[0] / one.size[1] for one in inputs)))

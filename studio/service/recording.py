@@ -3,6 +3,7 @@
 import logging
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,6 @@ from studio.files import PARTIAL, link_or_copy, staged
 from studio.runs import history
 from studio.runs.folder import Run
 from studio.runs.history import Entry, Result
-from studio.runs.numbering import numbered
 from studio.runs.outputs import read_settings
 from studio.runs.sketch import Sketch, keep_sketch
 from studio.service.batch import Batch, Upload
@@ -98,7 +98,7 @@ class Recording:
                     name=path.relative_to(out).as_posix(),
                     input=inputs[picture].file if picture else "",
                     options=self._options_of(path),
-                    more_inputs=[more[one].file for one in more_inputs_of(picture or "")],
+                    more_inputs={n: more[n][one].file for n, one in more_inputs_of(picture or "").items()},
                 )
                 for path, picture in filed.items()
             ]
@@ -107,7 +107,7 @@ class Recording:
                 folder=folder,
                 created=time.time(),
                 inputs=[*inputs.values()],
-                matched_inputs=[kept for picture, kept in more.items() if picture in batch.matched],
+                matched_inputs=[kept for each in more.values() for one, kept in each.items() if one in batch.matched],
                 results=results,
                 left_out=left_out,
                 **{key: value for key, value in vars(self).items() if key != "sketch"},
@@ -128,9 +128,10 @@ def _keep_inputs(pictures: Iterable[NamedPath], stage: Path, folder: str = "inpu
     return kept
 
 
-def _keep_more_inputs(pictures: Sequence[NamedPath], stage: Path) -> dict[str, Result]:
-    """Each once, however many pictures share it."""
-    kept = dict[str, Result]()
-    for number, column in enumerate(zip(*map(more_inputs_of, pictures), strict=True), 2):
-        kept |= _keep_inputs(dict.fromkeys(column), stage, numbered("inputs", number))
-    return kept
+def _keep_more_inputs(pictures: Sequence[NamedPath], stage: Path) -> dict[int, dict[str, Result]]:
+    """By their numbers. Each is kept once, however many pictures share it."""
+    columns = defaultdict[int, dict[NamedPath, None]](dict)
+    for picture in pictures:
+        for number, other in more_inputs_of(picture).items():
+            columns[number][other] = None
+    return {number: _keep_inputs(column, stage, f"inputs{number}") for number, column in columns.items()}

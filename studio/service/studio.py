@@ -31,7 +31,7 @@ from studio.service.planning import Plan, permitted_preset, planned
 from studio.service.queue import Queue
 from studio.service.run_jobs import delete_with_jobs
 from studio.service.storage import Storage
-from studio.service.tries import Tries
+from studio.service.tries import MoreInputs, Tries
 
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
@@ -327,14 +327,16 @@ class Studio:
         options: Overrides = None,
         *,
         step: int | None = None,
+        more_inputs: MoreInputs = None,
     ) -> Job[list[Path]]:
         """Inputs are pictures, folders or ZIPs or, for a recipe without an input picture, prompts.
 
         Where a recipe reads texts, a `Path` is a file of one and a `str` is the text itself.
         The results go into the folder `out`, or into one ZIP if that is what `out` names.
         The list's `left_out` gives the reason for each picture that could not be used.
+        `more_inputs` has a run's other inputs by number: a picture for all, or a folder or ZIP to match by name.
         """
-        return self.tries.apply(self.run(run), inputs, out, options, step)
+        return self.tries.apply(self.run(run), inputs, out, options, step, more_inputs)
 
     def grid(
         self,
@@ -345,9 +347,10 @@ class Studio:
         *,
         example: int = 0,
         strengths: Sequence[float] = trying.STRENGTHS,
+        more_inputs: MoreInputs = None,
     ) -> Job[Path]:
         """One input at every kept checkpoint and several strengths. With no input, a held-out example."""
-        return self.tries.grid(self.run(run), out, input, options, example, strengths)
+        return self.tries.grid(self.run(run), out, input, options, example, strengths, more_inputs)
 
     def widen(self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16") -> Job[Path]:
         """Writes the base with 8 input channels: one file if `out` ends in .safetensors, else a diffusers folder."""

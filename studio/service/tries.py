@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,12 +20,14 @@ from studio.runs.sketch import Sketch
 from studio.service import results, trying
 from studio.service.batch import Batch, Upload, batch_of_paths, batch_of_uploads
 from studio.service.boundary import Boundary
+from studio.service.more_inputs import main_number, with_more_inputs
 from studio.service.recording import Recording, given_options, hold
 from studio.service.run_jobs import submit_for
 from studio.settings import Settings
 
 T = TypeVar("T")
 Options = Mapping[str, Any] | None
+MoreInputs = Mapping[int, str | Path] | None
 
 
 class Tries:
@@ -57,26 +59,35 @@ class Tries:
         inputs: Sequence[str | Path],
         out: Path,
         use: Callable[[trying.Apply, Sequence[str], dict[str, str]], T],
+        more_inputs: MoreInputs,
     ) -> Job[T]:
         """`use` is handed the usable inputs, and the reasons for the others."""
-        trial = results.recipe_of(run).trial
+        trial, more = results.recipe_of(run).trial, dict(more_inputs or {})
+        main_number(run, more)
         reads_files = trial.takes_pictures or not trial.draws
-        for path in (out, *(one for one in inputs if trial.takes_pictures or (reads_files and isinstance(one, Path)))):
+        files = (one for one in inputs if trial.takes_pictures or (reads_files and isinstance(one, Path)))
+        for path in (out, *files, *more.values()):
             self._boundary.check(path)
         check_is_folder(out.parent if out.suffix.lower() == ".zip" else out)
 
         def work(run: Run, progress: Progress) -> T:
             texts = [] if trial.takes_pictures else trying.texts_in(inputs) if reads_files else [*map(str, inputs)]
-            with (
-                batch_of_paths(inputs, progress) if trial.takes_pictures else nullcontext(Batch()) as batch,
-                self._applying(run, progress) as apply,
-            ):
-                return use(apply, batch.pictures or texts, batch.left_out)
+            with ExitStack() as stack:
+                batch = stack.enter_context(batch_of_paths(inputs, progress)) if trial.takes_pictures else Batch()
+                given = {n: stack.enter_context(batch_of_paths([path], progress)) for n, path in more.items()}
+                batch = with_more_inputs(run, batch, given)
+                return use(stack.enter_context(self._applying(run, progress)), batch.pictures or texts, batch.left_out)
 
         return self._submit(run, steps, work)
 
     def apply(
-        self, run: Run, inputs: Sequence[str | Path], out: str | Path, options: Options, step: int | None
+        self,
+        run: Run,
+        inputs: Sequence[str | Path],
+        out: str | Path,
+        options: Options,
+        step: int | None,
+        more_inputs: MoreInputs = None,
     ) -> Job[list[Path]]:
         path = Path(out).expanduser().absolute()
         parsed, at = self._options(run, options), results.choose_step(run, step)
@@ -84,7 +95,7 @@ class Tries:
         def use(apply: trying.Apply, given: Sequence[str], left_out: dict[str, str]) -> list[Path]:
             return trying.Outputs(trying.apply_into(apply, given, parsed, at, path), left_out)
 
-        return self._write_into(run, [at], inputs, path, use)
+        return self._write_into(run, [at], inputs, path, use, more_inputs)
 
     def grid(
         self,
@@ -94,13 +105,18 @@ class Tries:
         options: Options,
         example: int,
         strengths: Sequence[float],
+        more_inputs: MoreInputs = None,
     ) -> Job[Path]:
         folder, steps = Path(out).expanduser().absolute(), _grid_steps(run)
+        if input is None and (own := trying.previewed_more_inputs(run, example)):
+            more_inputs = {**own, **(more_inputs or {})}
         input, each = trying.grid_cells(run, input, dict(options or {}), example, strengths)
         self._options(run, options)
-        return self._write_into(
-            run, steps, [input], folder, lambda apply, given, _: trying.draw_grid(apply, given[0], steps, each, folder)
-        )
+
+        def use(apply: trying.Apply, given: Sequence[str], _: dict[str, str]) -> Path:
+            return trying.draw_grid(apply, given[0], steps, each, folder)
+
+        return self._write_into(run, steps, [input], folder, use, more_inputs)
 
     def record(
         self,
@@ -114,26 +130,35 @@ class Tries:
         live: bool = False,
         grid: bool = False,
         sketch: Sketch | None = None,
+        more_inputs: Mapping[int, Upload] | None = None,
     ) -> Job[Entry]:
         """Tries a text or uploads, and keeps the outcome in the run's history. A grid needs no input.
 
+        `more_inputs` has, by its number, a picture for each other input that the uploads do not bring with them.
         The caller may delete the uploads, and the files that options name, as soon as this returns, but not a sketch's.
         """
         steps = _grid_steps(run) if grid else [results.choose_step(run, step)]
         parsed = self._options(run, options)
         text, uploads = (trying.texts_in([inputs])[0], []) if isinstance(inputs, str) else ("", [*inputs])
+        main_number(run, more := dict(more_inputs or {}))
         if grid and not inputs:
+            more = {n: (path.name, path) for n, path in trying.previewed_more_inputs(run, 0).items()} | more
             picture, caption = trying.held_out_example(run, 0)
             uploads = [("input.png", picture)] if picture else []
             parsed = self._options(run, {**(options or {}), "prompt": getattr(parsed, "prompt", "") or caption})
-        self._check_uploads(run, uploads)
+        self._check_uploads(run, [*uploads, *more.values()] if uploads else [])
         if follows:
             history.read_entry(run, follows)
         recording = Recording(None if grid else steps[0], given_options(parsed), text, follows, live, sketch)
         scratch = Path(tempfile.mkdtemp(dir=scratch_folder()))
 
         def work(run: Run, progress: Progress) -> Entry:
-            batch = batch_of_uploads(held, scratch, progress) if held else Batch()
+            batch = batch_of_uploads(held[: len(uploads)], scratch, progress) if held else Batch()
+            waiting = {
+                number: batch_of_uploads([one], scratch / f"input {number}", progress)
+                for number, one in zip(more, held[len(uploads) :], strict=True)
+            }
+            batch = with_more_inputs(run, batch, waiting, waiting=True)
             given: Sequence[str] = batch.pictures or [text]
             with self._applying(run, progress) as apply:
                 if grid:
@@ -146,7 +171,7 @@ class Tries:
             return entry
 
         try:
-            held, paths = hold(uploads, parsed, scratch)
+            held, paths = hold([*uploads, *more.values()], parsed, scratch)
             own = parsed.model_copy(update=paths)
             job = self._submit(run, steps, work)
         except BaseException:

@@ -15,10 +15,11 @@ from studio.errors import InputError
 from studio.files import staged, unused_path
 from studio.progress import Progress
 from studio.runs.folder import Run
-from studio.runs.numbering import by_input
+from studio.runs.numbering import by_input, numbered
 from studio.runs.previews import preview_files, previewed_examples
 from studio.runs.sheet import labelled_sheet
 from studio.service.batch import Batch, batch_of_paths
+from studio.service.more_inputs import leading
 from studio.service.results import recipe_of
 from studio.settings import Settings
 from studio.text import read_text
@@ -79,16 +80,16 @@ def apply_into(apply: Apply, inputs: Sequence[str], options: Settings, step: int
 
 
 def held_out_example(run: Run, index: int) -> tuple[Path | None, str]:
-    """The input picture, if the recipe has one, and the caption of one of the run's previews."""
+    """The leading input, if the recipe has one, and the caption of one of the run's previews."""
     examples = previewed_examples(run, 0)
     if not 0 <= index < len(examples):
         raise InputError(f"The run {run.name} previews {len(examples)} examples, so it has no example {index + 1}.")
-    return preview_files(run, 0, index).get("input"), examples[index]["caption"]
+    return preview_files(run, 0, index).get(numbered("input", leading(run))), examples[index]["caption"]
 
 
 def previewed_more_inputs(run: Run, index: int) -> dict[int, Path]:
-    """The further inputs of the same example, by their numbers."""
-    return {number: path for number, path in by_input(preview_files(run, 0, index), "input").items() if number > 1}
+    """The other inputs of the same example, by their numbers."""
+    return {n: path for n, path in by_input(preview_files(run, 0, index), "input").items() if n != leading(run)}
 
 
 def held_out_input(run: Run, index: int, number: int = 1) -> Image.Image | None:

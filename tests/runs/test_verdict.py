@@ -120,6 +120,11 @@ def test_the_verdict_names_the_input_that_is_ignored(figures, title, usable):
     assert (verdict.title, verdict.usable, verdict.good) == (title, usable, title == "Improved")
 
 
+def test_an_input_that_all_pairs_share_is_said_not_to_be_judged():
+    shared, own = (judge(scores(1, 0.5, **figures), Criterion()).message for figures in (TWO, TWO | SECOND_USED))
+    assert ("Every pair has the same input 2" in shared, "Every pair" in own) == (True, False)
+
+
 def test_only_one_of_several_inputs_need_give_the_lines_and_each_is_a_baseline():
     pictures = FACADES | TWO | SECOND_USED | {"structure": 0.36, "structure_wrong_input": 0.35}
     pictures |= {"structure_wrong_input2": 0.02, "structure_input2": 0.4, "palette_match_input2": 0.4}

@@ -19,10 +19,10 @@ from studio.data.source import ZONES, zone_number
 _INPUT = "input|control|ctrl|cond|condition|conditioning|source|src|start"
 _REFERENCE = "ref|reference|style|material"
 _KIND = rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))s?(?:[-_ ]?(?:images?|imgs?|path))?(?:[-_ ]?(?P<number>\d+))?"
-_FOLDER = re.compile(_KIND, re.IGNORECASE)
-_WORD = re.compile(rf"(?:(?P<base>.*?)[-_. ])?{_KIND}", re.IGNORECASE)
+INPUT_FOLDER = re.compile(_KIND, re.IGNORECASE)
+INPUT_WORD = re.compile(rf"(?:(?P<base>.*?)[-_. ])?{_KIND}", re.IGNORECASE)
 _PREFIX = re.compile(rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))(?P<number>\d+)?[-_. ](?P<base>.+)", re.IGNORECASE)
-_SERIES = re.compile(r"(.+)_(\d+)")
+SERIES = re.compile(r"(.+)_(\d+)")
 _TARGETS = re.compile(r"(?:^|/)(?:target|output|result|render)s?[-_ ]?0*(\d+)(?:/|$)", re.IGNORECASE)
 _BARE = -1
 # A higher number is a size or a year.
@@ -47,6 +47,8 @@ class InputNames:
 
     leading: dict[str, Name] = field(default_factory=dict)
     further: dict[str, Name] = field(default_factory=dict)
+    lettered: dict[str, Name] = field(default_factory=dict)
+    """Beside house_a_0.png, the letter of house_a.png is part of its scene's name and says nothing of its side."""
     numbers: dict[str, int] = field(default_factory=dict)
     """Which input each file is, from 1. A file that is not here is a first input, if it is one at all."""
     shared: set[str] = field(default_factory=set)
@@ -54,7 +56,7 @@ class InputNames:
     references: set[str] = field(default_factory=set)
     """Its name calls it a reference."""
     unsaid: set[str] = field(default_factory=set)
-    """Only a number makes it an input, as in x_0.png beside x.png."""
+    """It may as well be a finished picture, as x_0.png beside x.png or style1/ beside images/ may."""
     chosen: set[str] = field(default_factory=set)
     """The user has made it an input, so it joins its pair from wherever it lies."""
 
@@ -106,13 +108,16 @@ class _Slots:
         self._targets = {fold(name.stem) for name in names if name.folder_role == "target"}
         # input2/ beside target2/ is a second set.
         self._sets = {int(found[1]) for folder in {name.folder for name in names} if (found := _TARGETS.search(folder))}
+        # So is style2/ with an input and its target inside.
+        said = (name for name in names if name.word_role == "target" and len(name.word) > 1)
+        self._whole = {(name.folder, fold(name.base)) for name in said if fold(name.stem) not in self._targets}
         self.in_folders: set[str] = set()
 
     def _by_folder(self, name: Name, folders: list[str]) -> tuple[_Slot, Name] | None:
-        if name.word_role == "target" and len(name.word) > 1 and fold(name.stem) not in self._targets:
+        if (name.folder, fold(name.base)) in self._whole:
             return None
         for at in reversed(range(len(folders))):
-            if slot := _slot_of(_FOLDER.fullmatch(folders[at])):
+            if slot := _slot_of(INPUT_FOLDER.fullmatch(folders[at])):
                 if slot.number in self._sets or any(map(_has_role, folders[at + 1 :])):
                     return None
                 self.in_folders.add(name.name)
@@ -133,10 +138,10 @@ class _Slots:
         # ref_3.png beside target_3.png is the reference of pair 3, and no third reference.
         if (found := _PREFIX.fullmatch(name.stem)) and fold(found["base"]) in self._stems:
             return (slot, _as_input(name, folders, f"input_{found['base']}")) if (slot := _slot_of(found)) else bare
-        if (found := _WORD.fullmatch(name.stem)) and (slot := _slot_of(found)):
+        if (found := INPUT_WORD.fullmatch(name.stem)) and (slot := _slot_of(found)):
             stem = found["base"] if among_inputs else f"{found['base']}_input"
             return slot, _as_input(name, folders, stem if found["base"] else "input")
-        if (found := _SERIES.fullmatch(name.stem)) and fold(found[1]) in self._stems and int(found[2]) <= _HIGHEST:
+        if (found := SERIES.fullmatch(name.stem)) and fold(found[1]) in self._stems and int(found[2]) <= _HIGHEST:
             return _Slot(False, int(found[2])), _as_input(name, folders, found[1] + ("" if among_inputs else "_input"))
         return bare
 
@@ -166,14 +171,20 @@ class _Reader:
         self.zones: dict[int, list[Name]] = defaultdict(list)
         self.homes: dict[Home, Columns] = defaultdict(lambda: defaultdict(list))
         self._others: list[Name] = []
+        slots = {name.name: self._slots.of(name) for name in names}
+        cut = (read[1] for name in names if (read := slots[name.name]) and read[1].stem != name.stem)
+        scenes = {fold(name.stem.removesuffix("_input")) for name in cut}
         for name in names:
             zone, *folders = name.folder.split("/")
+            slot, read = slots[name.name] or (None, name)
+            if len(read.word) == 1 and fold(read.stem) in scenes:
+                read = self.found.lettered[name.name] = replace(read, word="", word_role="", base=read.stem)
             if number := zone_number(zone):
                 self.zones[number].append(_as_input(name, [ZONES["input"], *folders], name.stem))
-            elif read := self._slots.of(name):
-                self.homes[read[1].scope][read[0]].append(read[1])
+            elif slot:
+                self.homes[read.scope][slot].append(read)
             else:
-                self._others.append(name)
+                self._others.append(read)
         self._scenes = {fold(stem) for name in self._others for stem in (name.stem, name.base)}
 
     def _is_shared(self, names: list[Name]) -> bool:
@@ -185,7 +196,7 @@ class _Reader:
         return (
             name.stem != written.stem
             and not sure_role(written)
-            and not any(form.fullmatch(written.stem) for form in (_WORD, _PREFIX))
+            and not any(form.fullmatch(written.stem) for form in (INPUT_WORD, _PREFIX))
         )
 
     def _lead(self, columns: Columns) -> _Slot:
@@ -202,30 +213,36 @@ class _Reader:
 
     def _are_inputs(self, columns: Columns, couples: Couples) -> bool:
         """x_0.png and x_1.png, unless both are more finished than x.png: then they are two results of it."""
-        if any(sure_role(target) for _, target in couples):
-            return True
         if len(couples) < min(2, len(self._others)) or self._lead(columns).number or len(columns) > MAX_INPUTS:
             return False
         targets = {input.base: target for input, target in couples}
         sides = ([(name, targets[name.base]) for name in names if name.base in targets] for names in columns.values())
         return any(side and self._goes_forwards(side) for side in sides)
 
+    def _are_strays(self, names: list[Name], pairs: int) -> bool:
+        """input/1_2.png beside input/1.png, with no such file for most pairs, is a picture that lacks its target."""
+        stems = (self._written[name.name].stem for name in names if name.name not in self._slots.in_folders)
+        numbered = [stem for stem in stems if SERIES.fullmatch(stem) and not INPUT_WORD.fullmatch(stem)]
+        return len(numbered) == len(names) < pairs / 2
+
     def _take(self, columns: Columns, couples: Couples) -> None:
         numbers, lead = _numbered(columns), self._lead(columns)
         scenes = {fold(name.base) for name in columns[lead]}
-        if any(map(self._is_unsaid, columns[lead])) and not self._are_inputs(columns, couples):
+        is_said = any(sure_role(target) for _, target in couples)
+        if not is_said and any(map(self._is_unsaid, columns[lead])) and not self._are_inputs(columns, couples):
             return
         # A folder of other scenes is a further batch of first inputs, and is paired by itself.
         beside = [
             slot
             for slot, names in columns.items()
-            if numbers[slot] != numbers[lead]
+            if numbers[slot] != numbers[lead] and not (lead.number == _BARE and self._are_strays(names, len(scenes)))
             if slot.reference or self._is_shared(names) or any(fold(name.base) in scenes for name in names)
         ]
         for slot in (*beside, *(slot for slot in columns if numbers[slot] == numbers[lead])) if beside else ():
             self.found.add(columns[slot], numbers[slot], leads=slot not in beside)
             self.found.references.update(name.name for name in columns[slot] if slot.reference)
-            self.found.unsaid.update(name.name for name in columns[slot] if self._is_unsaid(name))
+            unsure = lead.reference and not is_said
+            self.found.unsaid.update(name.name for name in columns[slot] if unsure or self._is_unsaid(name))
             if slot in beside and self._is_shared(columns[slot]):
                 self.found.shared.add(columns[slot][0].name)
 
@@ -271,4 +288,4 @@ def read_input_names(
     reader = _Reader(names, goes_forwards)
     reader.by_folders()
     reader.by_zones()
-    return reader.found
+    return reader.found if reader.found.numbers else InputNames()

@@ -17,7 +17,7 @@ from studio.models.blocks import to_device
 from studio.models.diffusion.family import Conditioning, Family
 from studio.models.diffusion.perceptual import Perceptual
 from studio.recipes.diffusion.batches import Example, load_examples, masked_mean
-from studio.recipes.diffusion.encoded import Encoded
+from studio.recipes.diffusion.encoded import Encoded, View
 from studio.recipes.pairs.settings import PairsSettings
 
 RECORD = "objective.json"
@@ -73,8 +73,12 @@ def _local_contrast(pixels: torch.Tensor) -> torch.Tensor:
     return avg_pool2d(torch.stack([step.abs().mean(dim=1) for step in steps], dim=1), 16, ceil_mode=True)
 
 
+def _inputs_and_target(example: Example) -> list[View]:
+    return [*example.input_views(), example.views()["target"]]
+
+
 def colour_hints(training: Sequence[Example], encoded: Encoded) -> dict[str, torch.Tensor]:
-    """By item: the part of its target's overall colour that neither its caption nor its input's colour explains.
+    """By item: the part of its target's overall colour that neither its caption nor its inputs' colours explain.
 
     A drawing does not say whether a house is blue. Left to itself, the model learns each house's colour by heart and
     then guesses wildly for new ones. Told it through the noise, it need not, and plain noise gives the usual colour.
@@ -83,13 +87,14 @@ def colour_hints(training: Sequence[Example], encoded: Encoded) -> dict[str, tor
     for example in training:
         by_caption[example.caption].append(example)
     for examples in by_caption.values():
-        inputs, targets = (
-            np.stack([encoded.picture(one.views()[role]).numpy().mean(axis=(1, 2), dtype=float) for one in examples])
-            for role in ("input", "target")
+        *inputs, targets = (
+            np.stack([encoded.picture(view).numpy().mean(axis=(1, 2), dtype=float) for view in views])
+            for views in zip(*map(_inputs_and_target, examples), strict=True)
         )
-        known = np.column_stack([inputs, np.ones(len(inputs))])
+        known = np.column_stack([*inputs, np.ones(len(targets))])
         unexplained = targets - known @ np.linalg.lstsq(known, targets)[0]
-        if unexplained.var(axis=0).sum() > _CHANCE_FIT * targets.var(axis=0).sum():
+        # A further input may be there to give the colour, and would be ignored if the hint gave that away.
+        if len(inputs) == 1 and unexplained.var(axis=0).sum() > _CHANCE_FIT * targets.var(axis=0).sum():
             unexplained = targets - targets.mean(axis=0)
         hints |= {one.item.key: torch.tensor(rest).float() for one, rest in zip(examples, unexplained, strict=True)}
     return hints
@@ -103,7 +108,7 @@ def colourings(training: Sequence[Example], encoded: Encoded, patch: int) -> lis
     # A caption's only example has no hint, so those that share one come first.
     counts = Counter(example.caption for example in training)
     few = sorted(training, key=lambda example: -counts[example.caption])[: _JUDGED_FOR_COLOURINGS * patch**2]
-    encoded.encode_pictures(example.views()[role] for example in few for role in ("input", "target"))
+    encoded.encode_pictures(view for example in few for view in _inputs_and_target(example))
     hints = torch.stack([*colour_hints(few, encoded).values()])
     apart, found = hints.norm(dim=1), []
     while apart.max() > 1e-3:

@@ -38,6 +38,8 @@ class Bench:
         self.site, self.checkpoint, self.recipe = page.site, checkpoint, results.recipe_of(run)
         self._name, self._created, self._reopened = run.name, run.record().created, page.state.reopened
         self.fields = Fields("option", self.recipe.apply_options, {}, page.state.typed.get(str(self._created)))
+        self.more_inputs: dict[int, Upload] = {}
+        """By number, what goes with the sketch, if the run reads several inputs."""
 
     @property
     def run(self) -> Run:
@@ -120,6 +122,7 @@ class Bench:
     ) -> Job[Entry]:
         """Starts a try. Its result comes on show when it is done, even after a reload."""
         options = {**self.options(event), **(options or {})}
-        job = self.site.studio.tries.record(self.run, inputs, options, event.values[self.checkpoint], **how)
+        step = event.values[self.checkpoint]
+        job = self.site.studio.tries.record(self.run, inputs, options, step, more_inputs=self.more_inputs, **how)
         tell(self.site, event.request, lambda page: history.show_when_done(page, job, self._created))
         return job

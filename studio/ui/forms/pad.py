@@ -14,6 +14,7 @@ from studio.runs.sketch import Sketch, keep_sketch, kept_sketch
 from studio.service.pad import pad_for
 from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.forms.editor import Editor, layer, small, to_paint_on
+from studio.ui.forms.more_inputs import MoreInputs
 
 
 class SketchPad:
@@ -27,7 +28,8 @@ class SketchPad:
         )
         self.editor = Editor(bench.site, "Sketch pad", self._paper(), brush, "pad")
         self.back = gr.Button("Back to your sketch", visible=False, size="sm", elem_id="back")
-        self.outputs = [self.editor.canvas, self.back]
+        self.more = MoreInputs(bench)
+        self.outputs = [self.editor.canvas, self.back, *self.more.outputs]
 
     def _paper(self) -> Image.Image:
         return Image.new("RGB", self._pad.size, self._pad.background)

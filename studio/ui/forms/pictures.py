@@ -14,7 +14,8 @@ from studio.files import remove
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.history import Entry
 from studio.runs.sketch import Sketch
-from studio.service.held_out import held_out_upload
+from studio.service.held_out import held_out_more_inputs, held_out_upload
+from studio.service.more_inputs import leading, only_set
 from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.forms.bridge import view
 from studio.ui.forms.pad import SketchPad
@@ -75,6 +76,7 @@ class PictureTrial:
             bench.on([self.held_out.click], self._held_out, outputs=[*pad, *shown, *fields])
             bench.on([self.result.submit], self._batch_again, outputs=shown)
         if sketch_pad := self.pad:
+            sketch_pad.more.listen()
             canvas = sketch_pad.editor.canvas
             bench.on([self.blank.click, canvas.clear], lambda _: self._load(Sketch()), outputs=pad, tries=False)
             bench.on([sketch_pad.back.click], lambda _: sketch_pad.load_last(), outputs=pad, tries=False)
@@ -128,13 +130,23 @@ class PictureTrial:
         remove(input[1].parent)
         yield hidden | next(self.stage.when_done(event, self._stroke), {})
 
+    def _load_dropped(self, uploads: list[Upload]) -> Iterator[Updates]:
+        """Only what makes a single result, which can then be drawn over."""
+        if not (self.pad and all(is_picture(name) for name, _ in uploads)):
+            return
+        if len(uploads) == 1:
+            yield from self._load(Sketch(*uploads[0]))
+        elif self.pad.more.places and (names := only_set(self.bench.run, [name for name, _ in uploads])):
+            inputs = {number: (name, dict(uploads)[name]) for number, name in names.items()}
+            yield from self._load(Sketch(*inputs[leading(self.bench.run)]))
+            yield self.pad.more.load(inputs)
+
     def _dropped(self, event: Event) -> Iterator[Updates]:
         uploads = self.bench.site.uploaded(event.data.files)
         job = self.bench.record(event, uploads)
         yield from self._close_redraw()
-        if len(uploads) == 1 and is_picture(uploads[0][0]):
-            with suppress(InputError):  # the try reports it
-                yield from self._load(Sketch(*uploads[0]))
+        with suppress(InputError):  # the try reports it
+            yield from self._load_dropped(uploads)
         yield from self.stage.when_done(event, job)
 
     def _held_out(self, event: Event) -> Iterator[Updates]:
@@ -144,6 +156,8 @@ class PictureTrial:
         if self.trial.draws and self.bench.options(event).get("prompt", "") in ("", self._caption):
             prompt["prompt"] = self._caption = caption
             yield {self.bench.fields.by_key["prompt"]: caption}
+        if self.pad and self.pad.more.places:
+            yield self.pad.more.load(held_out_more_inputs(self.bench.run, self._example, self.bench.site.new_folder()))
         job = self.bench.record(event, [input], prompt)
         yield from self._close_redraw()
         yield from self._load(Sketch(*input))
@@ -160,6 +174,8 @@ class PictureTrial:
             yield {self.text: entry.text}
         if not self.pad:
             return
+        if clicked and entry and entry.results and entry.results[0].more_inputs:
+            yield self.pad.more.load_result(entry, entry.results[0], shared_only=len(entry.inputs) > 1)
         if not clicked and (later := next(self.pad.load_last(after=entry.created if entry else 0), None)):
             yield later
         elif entry and len(entry.inputs) == 1:

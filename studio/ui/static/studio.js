@@ -179,6 +179,7 @@ for (const name of ["dragover", "dragleave", "drop"]) {
     if (!event.dataTransfer?.types.includes("Files")) return;
     event.preventDefault();
     document.querySelectorAll(".over-it").forEach((zone) => zone.classList.remove("over-it"));
+    if (event.target.closest?.("#more-inputs")) return; // each place there takes its own drops
     if (name === "dragover") zoneAt(event)?.classList.add("over-it");
     if (name === "drop" && zoneAt(event)) receive(zoneAt(event), droppedFiles(event.dataTransfer));
   });

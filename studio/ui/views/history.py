@@ -30,7 +30,7 @@ def entry_of(run: Run, id: str) -> Entry | None:
 
 def inputs_of(entry: Entry) -> str | list[Upload]:
     """To try them again."""
-    return [(one.name, entry.path(one.file)) for one in entry.inputs] or entry.text
+    return [(one.name, entry.path(one.file)) for one in (*entry.inputs, *entry.matched_inputs)] or entry.text
 
 
 def answer_of(entry: Entry) -> str:
@@ -73,6 +73,10 @@ def _on_show(page: Page, run: Run, entry: Entry) -> dict[str, Any]:
         "made": how_made(entry.path(picture.file)) if picture and picture.file.endswith(".png") else None,
         "files": {result.name: link(result) for result in entry.results if result not in found},
         "inputs": {one.name: link(one) for one in entry.inputs if picture and one.file == picture.input},
+        "more_inputs": {
+            number: page.links.file(entry.path(file), PurePosixPath(file).name)
+            for number, file in (picture.more_inputs if picture else {}).items()
+        },
         "zip": len(entry.results) > 1
         and page.links.zipped(entry.folder, lambda: stream_zip(entry), f"{run.name}-results.zip"),
         "settings": {
