@@ -1,6 +1,6 @@
 """The model families, and what is known of each without importing torch."""
 
-from studio.models.diffusion.catalog import flux2, qwen, stable_diffusion
+from studio.models.diffusion.catalog import flux2, flux3, qwen, stable_diffusion
 from studio.models.diffusion.catalog.flux2 import KLEIN_LAYERS
 from studio.models.diffusion.catalog.stable_diffusion import UNET_LAYERS
 from studio.models.diffusion.catalog.traits import GB, PublishedPart, Traits
@@ -13,6 +13,7 @@ FAMILIES = (
     stable_diffusion.SD15,
     flux2.KLEIN,
     flux2.KLEIN_9B,
+    flux3.FLUX3,
     qwen.QWEN_EDIT,
     qwen.QWEN,
 )
