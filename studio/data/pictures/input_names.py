@@ -21,7 +21,9 @@ _REFERENCE = "ref|reference|style|material"
 _KIND = rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))s?(?:[-_ ]?(?:images?|imgs?|path))?(?:[-_ ]?(?P<number>\d+))?"
 INPUT_FOLDER = re.compile(_KIND, re.IGNORECASE)
 INPUT_WORD = re.compile(rf"(?:(?P<base>.*?)[-_. ])?{_KIND}", re.IGNORECASE)
-_PREFIX = re.compile(rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))(?P<number>\d+)?[-_. ](?P<base>.+)", re.IGNORECASE)
+INPUT_PREFIX = re.compile(
+    rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))(?P<number>\d+)?[-_. ](?P<base>.+)", re.IGNORECASE
+)
 SERIES = re.compile(r"(.+)_(\d+)")
 _TARGETS = re.compile(r"(?:^|/)(?:target|output|result|render)s?[-_ ]?0*(\d+)(?:/|$)", re.IGNORECASE)
 _BARE = -1
@@ -136,7 +138,7 @@ class _Slots:
         if among_inputs and fold(name.stem) in self._stems:
             return _Slot(False, _BARE), name
         # ref_3.png beside target_3.png is the reference of pair 3, and no third reference.
-        if (found := _PREFIX.fullmatch(name.stem)) and fold(found["base"]) in self._stems:
+        if (found := INPUT_PREFIX.fullmatch(name.stem)) and fold(found["base"]) in self._stems:
             return (slot, _as_input(name, folders, f"input_{found['base']}")) if (slot := _slot_of(found)) else bare
         if (found := INPUT_WORD.fullmatch(name.stem)) and (slot := _slot_of(found)):
             stem = found["base"] if among_inputs else f"{found['base']}_input"
@@ -196,7 +198,7 @@ class _Reader:
         return (
             name.stem != written.stem
             and not sure_role(written)
-            and not any(form.fullmatch(written.stem) for form in (INPUT_WORD, _PREFIX))
+            and not any(form.fullmatch(written.stem) for form in (INPUT_WORD, INPUT_PREFIX))
         )
 
     def _lead(self, columns: Columns) -> _Slot:
