@@ -80,6 +80,7 @@ def _live(studio: Any, run: Any, formats: list[str], phase: Callable[[str, Calla
     recipe, reporter = recipe_of(run), Reporter(run, lambda: False)
     context = session.open_context(recipe, run, studio.workspace, reporter.progress)
     task: Any = recipe.build(context)
+    task.family.keeps_text_encoders = False  # as `prepare` has it
     texts = [task.example(item).text(task.family) for item in task.training]
     phase("encoding text", lambda: task.encoded.encode_prompts(texts))
     phase("encoding pictures", task.prepare)
