@@ -46,16 +46,17 @@ QWEN = Traits(
     file_name="qwen_image_(fp8_e4m3fn|bf16)",
     parameters=20_430_401_088,
     download_bytes=int(57.7 * GB),
-    activation_bytes=(int(40 * GB), int(2.3 * GB)),
+    activation_bytes=(37 * GB, int(2.5 * GB)),
     reads_input_by="",
     takes_controlnet=False,
     takes_direct=False,
     layer_patterns=QWEN_LAYERS,
     lora_widths={"attention": 2_949_120, "feedforward": 3_686_400},
     text_encoder_parameters=7_070_619_136,
-    inference_bytes=int(0.5 * GB),
+    inference_bytes=int(0.45 * GB),
     text_megapixels=0.125,
-    vae_bytes=(int(0.51 * GB), int(9 * GB)),
+    vae_bytes=(int(0.51 * GB), int(7.3 * GB)),
+    overflows_fp16=True,
     licence="Apache-2.0",
 )
 
@@ -70,6 +71,8 @@ QWEN_EDIT = replace(
     file_name="qwen_image_edit_2511_(fp8mixed|bf16)",
     # Earlier releases' files have no mark, and nor have some copies of this one's.
     unmarked_name="(?<!cr)edit(?!ed|ion|orial)",
+    activation_bytes=(int(42.5 * GB), int(2.55 * GB)),
+    inference_bytes=int(0.52 * GB),
     reads_input_by="reference",
     text_encoder_parameters=7_747_169_280,
     most_inputs=3,  # as many as ComfyUI's node takes
