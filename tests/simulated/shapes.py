@@ -37,6 +37,8 @@ def _compute(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> An
     if op._opname in ("empty", "empty_strided"):
         return untouched(op(*arguments, **options | {"device": torch.device("meta")}))
     largest = max((one.numel() for one in tree_leaves((arguments, options)) if isinstance(one, Tensor)), default=0)
+    if op._opname == "where":  # a column and a row make a matrix
+        largest = torch.broadcast_shapes(*(one.shape for one in arguments if isinstance(one, Tensor))).numel()
     if largest <= (_COPIED if op._opname == "copy_" else _COMPUTED):
         return op(*arguments, **options)
     if op._opname == "copy_" and arguments[0].untyped_storage().resizable():
