@@ -227,12 +227,13 @@ class _Reader:
         numbered = [stem for stem in stems if SERIES.fullmatch(stem) and not INPUT_WORD.fullmatch(stem)]
         return len(numbered) == len(names) < pairs / 2
 
-    def _take(self, columns: Columns, couples: Couples) -> None:
+    def _take(self, columns: Columns, couples: Couples) -> bool:
+        """Returns whether they are several inputs."""
         numbers, lead = _numbered(columns), self._lead(columns)
         scenes = {fold(name.base) for name in columns[lead]}
         is_said = any(sure_role(target) for _, target in couples)
         if not is_said and any(map(self._is_unsaid, columns[lead])) and not self._are_inputs(columns, couples):
-            return
+            return False
         # A folder of other scenes is a further batch of first inputs, and is paired by itself.
         beside = [
             slot
@@ -247,6 +248,15 @@ class _Reader:
             self.found.unsaid.update(name.name for name in columns[slot] if unsure or self._is_unsaid(name))
             if slot in beside and self._is_shared(columns[slot]):
                 self.found.shared.add(columns[slot][0].name)
+        return bool(beside)
+
+    def _take_like(self, columns: Columns, model: Columns) -> None:
+        """A folder that lacks one of the inputs numbers the others as the complete ones do."""
+        numbers, lead = _numbered(model), self._lead(model)
+        for slot, names in columns.items():
+            self.found.add(names, numbers[slot], leads=numbers[slot] == numbers[lead])
+            if numbers[slot] != numbers[lead] and self._is_shared(names):
+                self.found.shared.add(names[0].name)
 
     def _is_sure(self, columns: Columns) -> bool:
         """control1/ beside control2/ is two inputs, even where the targets are named otherwise."""
@@ -257,9 +267,15 @@ class _Reader:
         several = {home: columns for home, columns in self.homes.items() if len(columns) > 1}
         couples = self._targets(several) if several else {}
         with_targets = {name.scope for name in self._others if name.folder_role == "target" and sure_role(name)}
-        for home, columns in several.items():
-            if home in couples or (home in with_targets and self._is_sure(columns)):
-                self._take(columns, couples.get(home, []))
+        homes_of_targets = {name.scope for name in self._others}
+        models: dict[frozenset[_Slot], Columns] = {}
+        for home, columns in sorted(self.homes.items(), key=lambda entry: (-len(entry[1]), entry[0])):
+            model = next((one for slots, one in models.items() if columns.keys() < slots), None)
+            has_pairs = home in several and (home in couples or (home in with_targets and self._is_sure(columns)))
+            if model and home in homes_of_targets and columns.keys() != {_Slot(False, _BARE)}:
+                self._take_like(columns, model)
+            elif has_pairs and self._take(columns, couples.get(home, [])):
+                models.setdefault(frozenset(columns), columns)
         # reference/wood.png above train/ and val/.
         below = with_targets & self.homes.keys()
         above = {own[:end] for own in below for end in range(len(own))} - with_targets

@@ -74,7 +74,7 @@ def _read_pairs(
     chosen = choices(layout.source.edits, FurtherInputs)
     inputs.add_chosen([name for name in free if chosen(name.name)])
     written = {name: layout.names[name] for name in inputs.leading}
-    layout.names |= inputs.leading
+    layout.names |= inputs.lettered | inputs.leading
     arranger = Arranger(layout.source, layout.pictures, layout.names, measurer)
     arranger.arrange(
         [layout.names[name.name] for name in free if name.name not in inputs.further],

@@ -69,8 +69,11 @@ class SeveralInputs:
         targets = [name for name in left if name.role != "input" and name.name not in layout.inputs.leading]
         # One that was unpaired by hand has all its inputs.
         paired = {item.target.name for item in layout.items}
-        joined = zip(targets, layout.joiner.join([[name] for name in targets]), strict=True)
-        named = {target.name: sorted(lone & set(files.values()) - layout.inputs.shared) for target, files in joined}
+        # The inputs of training_images/ are not in its set, so it takes the other pairs to find them.
+        homes = {layout.names[i.target.name].scope: layout.names[i.input.name].scope for i in layout.items if i.input}
+        pairs = [[name, replace(name, scope=homes.get(name.scope, name.scope))] for name in targets]
+        joined = zip(targets, layout.joiner.join(pairs), strict=True)
+        named = {target.name: sorted(lone & set(files.values())) for target, files in joined}
         return {target: files for target, files in named.items() if files and target not in paired}
 
     def _numbers_in_use(self) -> list[int]:
