@@ -36,6 +36,7 @@ _EXTRAS = (
     "qwen",
     "cfg",
     "sd3",
+    "latent",  # before the next, which cannot be the first to import it
     "post_processing",
 )
 
@@ -66,7 +67,9 @@ def key_problems(family: Family) -> tuple[str, list[str]]:
     ]
     for target, patch in patches.items():
         up, down = patch.weights[:2]
-        if (len(up), *down.shape[1:]) != theirs[target].shape:
+        # Where ComfyUI fuses q, k and v and the LoRA does not, the target is an axis, a start and a length of it.
+        weight = theirs[target] if isinstance(target, str) else theirs[target[0]].narrow(*target[1])
+        if (len(up), *down.shape[1:]) != weight.shape:
             problems.append(f"LoRA: {target} has another shape")
     return f"{type(config).__name__}, {len(ours)} tensors, {len(patches)} LoRA layers", problems
 

@@ -1,11 +1,13 @@
 """Every transformer of the catalogue, on a tiny model of the real classes, against its stock pipeline.
 
-A pipeline that is not loaded or called in the usual way has a `load` or a `draw` in its module of tests/published.
+A pipeline that is not loaded or called in the usual way has a `load` or a `draw` in its module of tests/published,
+and one that enlarges its inputs has `small`.
 """
 
 import dataclasses
 import inspect
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import diffusers
@@ -33,7 +35,7 @@ ROUTES = [
     (name, inputs)
     for name, traits in TRANSFORMERS.items()
     for inputs in (0, 1, 2)
-    if (traits.reads_input_by if inputs else not traits.text_sees_inputs)
+    if (traits.reads_input_by if inputs else not traits.needs_input)
 ]
 
 
@@ -76,7 +78,7 @@ def trained(request, bases, tmp_path_factory):
     settings = tiny.QUICK | own | {"export_precision": "fp32"} | ({} if inputs else {"preview_prompts": ""})
     settings |= {"resolution": 96} if inputs == 2 else {}  # FLUX's pipelines refuse a side of under 64 px
     data = write_data(tmp_path_factory.mktemp("data"), inputs)
-    with Studio(tmp_path_factory.mktemp("home")) as studio:
+    with getattr(published(name), "small", nullcontext)(), Studio(tmp_path_factory.mktemp("home")) as studio:
         summary = finished(studio.train("pairs-starter" if inputs else "images-starter", data, settings))
         yield Trained(TRANSFORMERS[name], inputs, bases.folder(name), studio, summary)
 
