@@ -89,7 +89,8 @@ def make_parser() -> argparse.ArgumentParser:
     for sub in (export, apply):
         sub.add_argument("--out", type=Path, required=True, metavar="DIR", help="for apply, also a .zip file")
         sub.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")
-    widen = command("widen", "give a base the 8 input channels that a concat LoRA needs", "base")
+    widen = command("widen", "give a base the extra input channels that a concat LoRA needs", "base")
+    widen.add_argument("--inputs", type=int, default=1, help="how many inputs the LoRA reads (default: 1)")
     widen.add_argument("--out", type=Path, required=True, help="a .safetensors file, or a folder for diffusers")
     widen.add_argument("--precision", default="fp16", help="fp16 (default), bf16 or fp32")
     widen.add_argument("--config", default="", help="as the setting base_config")

@@ -210,7 +210,11 @@ class Commands:
     def widen(self) -> Outcome:
         given = self.arguments
         path = str(
-            self._watch(self.studio.widen(given.base, given.out, config=given.config, precision=given.precision))
+            self._watch(
+                self.studio.widen(
+                    given.base, given.out, config=given.config, precision=given.precision, inputs=given.inputs
+                )
+            )
         )
         return Outcome({"base": path}, [path])
 

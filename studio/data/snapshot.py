@@ -65,8 +65,9 @@ def write_examples(
     write_parts(folder, records, fingerprints=prints, **facts)
 
 
-def write_snapshot(snapshot: Snapshot, folder: Path, originals: Path, progress: Progress) -> None:
-    write_examples(vars(snapshot), folder, originals, progress)
+def write_snapshot(snapshot: Snapshot, folder: Path, originals: Path, progress: Progress, inputs: int = 0) -> None:
+    """With `inputs`, every input is kept, but only the first so many of each pair are read back."""
+    write_examples(vars(snapshot), folder, originals, progress, **{"inputs_read": inputs} if inputs else {})
 
 
 def check_snapshot(report: Listing[Any], folder: Path) -> None:
@@ -95,7 +96,8 @@ def kept_picture(stored: dict[str, Any], folder: Path) -> Picture:
 def read_snapshot(folder: Path) -> Snapshot:
     def item(stored: dict[str, Any]) -> Item:
         pictures: dict[str, Any] = {side: kept_picture(stored[side], folder) for side in _SIDES if stored[side]}
-        pictures["more_inputs"] = tuple(kept_picture(one, folder) for one in stored.get("more_inputs", ()))
+        more = stored.get("more_inputs", ())[: record["inputs_read"] - 1 if "inputs_read" in record else None]
+        pictures["more_inputs"] = tuple(kept_picture(one, folder) for one in more)
         return Item(**{key: value for key, value in stored.items() if key != "identity"} | pictures)
 
     record = read_parts(folder)

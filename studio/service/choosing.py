@@ -103,6 +103,8 @@ def _wanted(recipe: Recipe[Any, Any], report: Report | None, settings: RunSettin
 def _fit(
     recipe: Recipe[Any, Any], report: Report | None, settings: RunSettings, device: DeviceInfo, needs_gpu: bool
 ) -> tuple[Fit, str]:
+    if misfit := recipe.misfit(report, settings):
+        return "no", misfit
     if needs_gpu and device.kind == "cpu":
         return "no", "Needs a GPU"
     if recipe.memory(report, settings, device) is None:

@@ -60,8 +60,8 @@ def _as_base(path: Path, size: int) -> OwnFile:
     title = base.traits.title
     if base.v_prediction:
         title += ", v-prediction"
-    if base.in_channels == 8:
-        title += ", widened"
+    if base.widening:
+        title += f", {base.widening}"
     return OwnFile(path, size, ((base.traits.name, "base"),), title)
 
 

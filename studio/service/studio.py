@@ -352,9 +352,11 @@ class Studio:
         """One input at every kept checkpoint and several strengths. With no input, a held-out example."""
         return self.tries.grid(self.run(run), out, input, options, example, strengths, more_inputs)
 
-    def widen(self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16") -> Job[Path]:
-        """Writes the base with 8 input channels: one file if `out` ends in .safetensors, else a diffusers folder."""
-        return exporting.widen(self.worker, self.boundary, base, out, config, precision)
+    def widen(
+        self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16", inputs: int = 1
+    ) -> Job[Path]:
+        """Writes the base with extra channels for each input: one file if `out` ends in .safetensors, else a folder."""
+        return exporting.widen(self.worker, self.boundary, base, out, config, precision, inputs)
 
 
 def _check_card(gigabytes: float | None) -> None:

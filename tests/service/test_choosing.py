@@ -98,7 +98,7 @@ def test_a_game_that_holds_the_card_changes_nothing_and_an_absent_card_can_be_as
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_shipped_preset_tells_all_four_things_without_asking_the_hub(recipe, studio, monkeypatch):
-    pretend(monkeypatch, 24, 32)
+    pretend(monkeypatch, 48, 64)
     monkeypatch.setattr(download, "peek", lambda *_: pytest.fail("asked the hub"))
     choice = studio.recommend(recipe)
     assert read_preset(SHIPPED / f"{choice.recommended}.yaml").needs_gpu

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from studio import card
 from studio.data.drawing.sample import write_sample
 from studio.data.pictures.inspect import inspect_pictures
-from studio.data.pictures.model import Item, PictureReport, with_trigger
+from studio.data.pictures.model import PictureReport, with_trigger
 from studio.data.pictures.split import split
 from studio.data.snapshot import Snapshot, write_snapshot
 from studio.data.source import Source
@@ -39,10 +39,6 @@ def _widening(inputs: int) -> str:
     command = f"diptych widen --inputs {inputs}" if inputs > 1 else "diptych widen"
     how = f"make one, once, with Widen base on the Use tab or '{command}'"
     return f" It needs a base with {4 + 4 * inputs} input channels: {how}."
-
-
-def _first_inputs(item: Item, count: int) -> Item:
-    return replace(item, more_inputs=item.more_inputs[: count - 1])
 
 
 def _traits(settings: DiffusionSettings) -> Traits | None:
@@ -136,6 +132,10 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         except InputError:
             return None
 
+    def misfit(self, report: PictureReport | None, settings: S) -> str:
+        most = 1 if self.controlnet(settings) else traits.most_inputs if (traits := _traits(settings)) else None
+        return "Reads too few inputs" if most and self.inputs(report, settings) > most else ""
+
     def merging_ram(self, settings: S, device: DeviceInfo) -> int:
         try:
             return merging_ram_needed(bases.identify(settings.base), settings, device, self.controlnet(settings))
@@ -147,9 +147,8 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         items = [
             replace(item, caption=with_trigger(item.caption or settings.prompt, trigger)) for item in report.usable
         ]
-        inputs = self.inputs(report, settings)
-        sides = ([_first_inputs(item, inputs) for item in side] for side in split(items, settings.held_out))
-        write_snapshot(Snapshot(*sides), run.data, workspace.originals, progress)
+        snapshot, inputs = Snapshot(*split(items, settings.held_out)), self.inputs(report, settings)
+        write_snapshot(snapshot, run.data, workspace.originals, progress, inputs if report.input_count > 1 else 0)
         return self.anchored(settings).model_copy(update={"trigger": trigger})
 
     def needs_widened_base(self, settings: S) -> bool:

@@ -72,7 +72,7 @@ def recommend(report: PictureReport | None, fitting: Collection[str]) -> Recomme
     if "pairs-klein" in fitting:
         reason = f"With {pairs}, the best chance is an edit model, which can already read {inputs}, and this one fits."
         return Recommendation("pairs-klein", reason)
-    if "pairs-sdxl-controlnet" in fitting and not (report and report.input_count > 1):
+    if "pairs-sdxl-controlnet" in fitting:
         reads = "your line drawings" if drawn else "the outlines of your inputs, though not their colours"
         reason = (
             f"The edit model does not fit this computer, so with {pairs} it is best that a ControlNet reads {reads}."

@@ -78,7 +78,7 @@ class Pairs(DiffusionRecipe[PairsSettings]):
             "ComfyUI, Forge and diffusers",
         ),
         (
-            "Edit model (FLUX.2 klein)",
+            "Edit model (FLUX, Qwen)",
             "Edits that move or add things",
             "Tens of pairs, and the most memory",
             "ComfyUI and diffusers",

@@ -51,6 +51,8 @@ def _offer(page: Page, run: Run, export: Export) -> dict[str, Any]:
 def _widened_path(page: Page, run: Run) -> Path:
     """In a folder for the base's weights, because two bases can have one name."""
     name = Path(run.record().settings["base"]).name.removesuffix(".safetensors")
+    if (inputs := run.record().settings.get("inputs") or 1) > 1:
+        name += f"-{inputs}-inputs"
     return page.studio.workspace.bases / provenance.fingerprint(run, "base") / f"{name}-widened.safetensors"
 
 
@@ -101,5 +103,6 @@ def widen(page: Page, run: str = "", created: float | None = None) -> None:
     found = named_run(page, run, created) if run else chosen(page)[0]
     provenance.check(results.recipe_of(found), found, page.studio.workspace, training=False)
     settings = found.record().settings
-    job = page.studio.widen(settings["base"], _widened_path(page, found), config=settings["base_config"])
+    out, inputs = _widened_path(page, found), settings.get("inputs") or 1
+    job = page.studio.widen(settings["base"], out, config=settings["base_config"], inputs=inputs)
     page.follow("export", job, lambda page, _: page.say("The widened base is ready."))

@@ -26,8 +26,8 @@ def write_widened(base: str, config: str, out: Path, dtype: torch.dtype, progres
     )
     if not family.concatenates:
         raise InputError(f"{family.traits.title} uses no extra channels, so it needs no widening.")
-    if not 1 <= inputs <= (most := family.traits.most_inputs):
-        raise InputError(f"A base can be widened for 1 to {most} inputs, not for {inputs}.")
+    if not 1 <= inputs <= family.traits.most_inputs:
+        raise InputError(f"A base can be widened for 1 to {family.traits.most_inputs} inputs, not for {inputs}.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.parent, ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch) / out.name
