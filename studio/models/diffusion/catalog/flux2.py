@@ -35,7 +35,7 @@ KLEIN = Traits(
     inference_bytes=int(0.5 * GB),
     text_megapixels=0.125,
     licence="Apache-2.0",
-    most_inputs=4,
+    most_inputs=4,  # as many as its makers say that it reads
 )
 
 KLEIN_9B = replace(
