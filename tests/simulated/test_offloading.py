@@ -26,6 +26,7 @@ small = {"steps": 2, "resolution": 64, "rank": 4, "warmup_steps": 0, "held_out":
 cases = {
     "sdxl": {"base": str(bases.folder("sdxl")), "gradient_checkpointing": True},
     "klein": {"base": str(bases.folder("klein")), "frozen_weights": "fp8"},
+    "flux3": {"base": str(bases.folder("flux3")), "frozen_weights": "fp8", "preview_count": 1, "preview_steps": 1},
 }
 with Studio(folder / "home") as studio:
     for name, settings in cases.items():
@@ -58,5 +59,6 @@ def test_offloading_frees_the_card_and_gives_the_same_weights_and_a_run_caps_the
     found = json.loads(done.stdout.splitlines()[-1])
     assert found["other"] != found["sdxl 0"] == found["sdxl 1"]
     assert found["klein 0"] == found["klein 1"]
+    assert found["flux3 0"] == found["flux3 1"]
     assert [found[f"held {share}"] for share in (0, 0.5, 1)] == [8, 4, 0]
     assert 0.9 < found["cap"] < 1

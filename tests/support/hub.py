@@ -41,11 +41,14 @@ class _Handler(BaseHTTPRequestHandler):
         if path == f"/api/models/{REPOSITORY}":
             siblings = [{"rfilename": name, "size": len(content)} for name, content in hub.files.items()]
             return self._answer(200, json.dumps({"id": REPOSITORY, "sha": COMMIT, "siblings": siblings}).encode())
+        if path.startswith(f"/api/models/{REPOSITORY}/tree/"):  # transformers looks for further chat templates
+            return self._answer(404, X_Error_Code="EntryNotFound")
         if not path.startswith(f"/{REPOSITORY}/resolve/"):
             return self._answer(404, X_Error_Code="RepoNotFound")
         if hub.gated:
             return self._answer(403, X_Error_Code="GatedRepo")
-        content = hub.files[name := path.split("/", 5)[5]]
+        if (content := hub.files.get(name := path.split("/", 5)[5])) is None:
+            return self._answer(404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT)
         tag = f'"{hashlib.sha256(content).hexdigest()}"'
         start, sent = 0, None
         if self.command == "GET":

@@ -71,7 +71,9 @@ def _pretrained(family: Family, usage: Usage, source: str, options: str) -> list
         return [f"pipe = diffusers.{family.pipeline_name}.from_pretrained({source}, {options}torch_dtype=dtype)"]
     # Only the components that the blocks use, and that were not given, are loaded or downloaded.
     given = f"pipe.update_components({options.removesuffix(', ')})"
-    return [*blocks, f"pipe = blocks.init_pipeline({source})", given, "pipe.load_components(dtype=dtype)"]
+    # A copy's index may still name the original, and training took every part from the copy.
+    loading = f"pipe.load_components(pretrained_model_name_or_path={source}, dtype=dtype)"
+    return [*blocks, f"pipe = blocks.init_pipeline({source})", given, loading]
 
 
 def _loading(family: Family, usage: Usage) -> list[str]:
