@@ -52,14 +52,14 @@ def _overlay(input: Picture, target: Picture, size: buckets.Size) -> Image.Image
     return under
 
 
-def comparison(links: Links, item: Item, how: str, resolution: int, place: int = 0) -> list[str]:
-    """One picture, or the input at this place and the target. Only a reference has a shape of its own."""
+def comparison(links: Links, item: Item, how: str, resolution: int) -> list[str]:
+    """One picture, or the input and the target. Only a reference has a shape of its own."""
 
     def size_of(picture: Picture) -> buckets.Size:
         own = picture.size if picture.reference else item.target.size
         return buckets.bucket_for(own, resolution) if how == "model" else _size_within(own, LARGE)
 
-    input, size = item.inputs[place] if item.inputs else None, size_of(item.target)
+    input, size = item.input, size_of(item.target)
     if how == "edges" and input and not input.reference:
         return [
             links.picture(("edges", input.identity, item.target.identity), lambda: _overlay(input, item.target, size))

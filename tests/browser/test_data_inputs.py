@@ -40,6 +40,9 @@ def test_each_input_has_a_zone_and_a_reference_is_shown_whole_and_can_be_correct
     user.see(".inputs button", "Input 2").click()
     expect(user.see(".apart .tag")).to_have_text(["Input 2", "Target"])
     assert distance(shown(user, ".apart img"), material(0)) < 3
+    for width in (390, 1366):
+        user.page.set_viewport_size({"width": width, "height": 768})
+        assert min(picture.bounding_box()["width"] for picture in user.see(".apart .picture").all()) > 100
 
     user.press("Input 2 should line up")
     expect(user.see(".wipe .tag")).to_have_text(["Input 2", "Target"])
@@ -50,6 +53,4 @@ def test_each_input_has_a_zone_and_a_reference_is_shown_whole_and_can_be_correct
     user.press("Exchange…")
     expect(user.see(".notice", "exchange targets with")).to_be_visible()
     user.see(".gallery .tile").nth(1).click()
-    expect(user.see(".files")).to_contain_text(
-        "the input 1.png + the second input 1.png (reference) → the target 0.png"
-    )
+    expect(user.see(".files")).to_contain_text("the second input 1.png (reference) → the target 0.png")

@@ -463,3 +463,10 @@ def test_the_cleaned_zip_reads_back_as_the_same_dataset(second, tmp_path):
     assert (content(after), references_of(after), after.dropped) == (content(before), [True, True], [])
     [entry] = yaml.safe_load((tmp_path / "out" / "ai-toolkit.yaml").read_text())
     assert entry["control_path"] == ["control1", "control2"]
+
+
+def test_a_dataset_s_own_note_on_references_is_read_or_named(tmp_path):
+    files = drawn()[0]
+    assert references_of(read(tmp_path, files | {"Diptych.TOML": "references = [true, true]"})) == [True, True]
+    report = read(tmp_path, files | {"diptych.toml": "references = yes"})
+    assert (references_of(report), problems(report)[0].files) == ([False, True], ["diptych.toml"])

@@ -18,7 +18,7 @@ def statement(references: Sequence[bool]) -> str:
 
 def stated_references(layout: Layout) -> tuple[bool, ...]:
     """From the cleaned ZIP's own note. Of several, the one that came first counts."""
-    for name in (name for name in layout.source.files if name.rpartition("/")[2] == STATEMENT):
+    for name in (name for name in layout.source.files if name.rpartition("/")[2].lower() == STATEMENT):
         try:
             stated = tomllib.loads(layout.ledger.read_text(name, layout.source.files[name])).get("references")
         except (OSError, tomllib.TOMLDecodeError):

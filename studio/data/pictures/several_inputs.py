@@ -118,9 +118,9 @@ class SeveralInputs:
 
     def _kinds_finding(self) -> Finding:
         example, parts, fixes = self._complete[0], [], []
-        for place, (kind, picture) in enumerate(zip(self._kinds.values(), example.inputs, strict=True), 1):
+        for place, kind in enumerate(self._kinds.values(), 1):
             what = "is a reference and keeps its own shape" if kind.reference else "lines up with the target"
-            parts.append(f"Input {place} (such as {picture.ref}) {what}, since {kind.why}.")
+            parts.append(f"Input {place} {what}, since {kind.why}.")
             label = f"Input {place} should line up" if kind.reference else f"Make input {place} a reference"
             fixes.append(Fix(label, {"op": "reference", "input": place, "on": not kind.reference}))
         fewer = len(parts) - 1

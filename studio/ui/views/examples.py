@@ -1,5 +1,6 @@
 """The Data tab's middle: the findings, the gallery and the selected example."""
 
+from dataclasses import replace
 from typing import Any
 
 from studio.data.example import Example
@@ -53,9 +54,12 @@ def _picture_tools(page: Page, report: PictureReport, selected: Item | None, res
         return [named[name] for name in finding.files[:3] if name in named]
 
     place = page.state.input_shown if selected and 0 <= page.state.input_shown < len(selected.inputs) else 0
+    if selected and selected.more_inputs:  # there is room for the name of one input
+        selected = replace(selected, input=selected.inputs[place], more_inputs=())
     return {
         "input_shown": place,
-        "compared": selected and pictures.comparison(page.links, selected, page.state.compare, resolution, place),
+        "detail": selected and report.detail(selected),
+        "compared": selected and pictures.comparison(page.links, selected, page.state.compare, resolution),
         "bucket": selected and bucket_for(selected.target.size, resolution),
         "illustrate": illustrate,
         "thumbnail": lambda picture: pictures.thumbnail(page.links, picture),
