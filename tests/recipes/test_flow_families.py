@@ -1,13 +1,11 @@
 """Every transformer of the catalogue, on a tiny model of the real classes, against its stock pipeline.
 
-A pipeline that is not loaded or called in the usual way has a `load` or a `draw` in its module of tests/published,
-and one that enlarges its inputs has `small`.
+A pipeline that is not loaded or called in the usual way has a `load` or a `draw` in its module of tests/published.
 """
 
 import dataclasses
 import inspect
 import json
-from contextlib import nullcontext
 from pathlib import Path
 
 import diffusers
@@ -23,6 +21,7 @@ from studio.models.diffusion.catalog import FAMILIES
 from studio.models.diffusion.family import InputMethod, to_image, to_pixels
 from studio.recipes.diffusion.batches import build_batch, losses
 from studio.service import Studio
+from studio.service.self_test.picture_models import in_miniature
 from tests.published import published
 from tests.support import tiny, two_inputs
 from tests.support.pictures import distance
@@ -78,7 +77,7 @@ def trained(request, bases, tmp_path_factory):
     settings = tiny.QUICK | own | {"export_precision": "fp32"} | ({} if inputs else {"preview_prompts": ""})
     settings |= {"resolution": 96} if inputs == 2 else {}  # FLUX's pipelines refuse a side of under 64 px
     data = write_data(tmp_path_factory.mktemp("data"), inputs)
-    with getattr(published(name), "small", nullcontext)(), Studio(tmp_path_factory.mktemp("home")) as studio:
+    with in_miniature(name), Studio(tmp_path_factory.mktemp("home")) as studio:
         summary = finished(studio.train("pairs-starter" if inputs else "images-starter", data, settings))
         yield Trained(TRANSFORMERS[name], inputs, bases.folder(name), studio, summary)
 

@@ -20,6 +20,7 @@ from studio.models.diffusion.family import TILE, InputMethod, Request, Sampling,
 from studio.models.diffusion.sources import part_in, sources
 from studio.models.diffusion.steering import Kept, Steering
 from studio.models.quantisation import QuantisedLinear
+from studio.service.self_test.picture_models import in_miniature
 from tests.published import qwen_edit
 from tests.support import tiny, two_inputs
 from tests.support.own_files import checkpoint_tensors, open_parts, scaled_fp8, write, write_hollow
@@ -69,7 +70,7 @@ def draw(family, request=REQUEST, steps=2, steering=None):
 
 @pytest.fixture
 def base(bases):
-    with qwen_edit.small():
+    with in_miniature("qwen-edit"):
         yield bases.folder("qwen-edit")
 
 

@@ -196,6 +196,11 @@ class Family(ABC):
         """A tiny random pipeline of the real classes, which the self-test and the tests save and train on."""
         raise NotImplementedError
 
+    @classmethod
+    def in_miniature(cls) -> AbstractContextManager[object]:
+        """While it lasts, the sizes that the stock pipeline fixes are tiny too, in the whole process."""
+        return nullcontext()
+
     @cached_property
     def place(self) -> Placer:
         """For each module of a denoiser as it is loaded, so that a whole one never has to fit anywhere."""

@@ -1,6 +1,7 @@
 """Saves the families' tiny random pipelines, and ControlNets for them."""
 
 import functools
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import diffusers
@@ -10,6 +11,11 @@ from studio.models.diffusion.catalog import FAMILIES
 from studio.models.diffusion.family import family_class
 
 BUILDERS = {traits.name: family_class(traits).miniature for traits in FAMILIES}
+
+
+def in_miniature(base: str | None) -> AbstractContextManager[object]:
+    """What to train and draw under, if this names a family."""
+    return next((family_class(traits).in_miniature() for traits in FAMILIES if traits.name == base), nullcontext())
 
 
 class Bases:

@@ -22,7 +22,7 @@ from studio.service.planning import permitted_preset, planned
 from studio.service.self_test.cases import COMMON, Case, Outcome
 from studio.service.self_test.datasets import write_dataset
 from studio.service.self_test.other_models import saved_models
-from studio.service.self_test.picture_models import BUILDERS, Bases
+from studio.service.self_test.picture_models import BUILDERS, Bases, in_miniature
 from studio.service.studio import Studio
 
 _STEPS_TO_SETTLE = 16
@@ -113,6 +113,7 @@ class Bench:
         outcome, began = Outcome(case.name), time.monotonic()
         with (
             TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as home,
+            in_miniature(case.models.get("base")),
             Studio(home) as studio,
             _logged_failures() as logged,
         ):

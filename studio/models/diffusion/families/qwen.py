@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
+from unittest import mock
 
 import diffusers
 import torch
@@ -169,6 +171,10 @@ class QwenEdit(Qwen):
     def miniature(cls) -> Any:
         parts = qwen_miniature.parts(zero_cond_t=True)
         return diffusers.QwenImageEditPlusPipeline(processor=qwen_miniature.processor(), **parts)
+
+    @classmethod
+    def in_miniature(cls) -> AbstractContextManager[object]:
+        return mock.patch.multiple(stock, VAE_IMAGE_SIZE=128**2, CONDITION_IMAGE_SIZE=96**2)
 
     @property
     def pipeline_name(self) -> str:
