@@ -83,7 +83,7 @@ def test_another_modular_family_is_refused_from_its_index(pipeline, hub, studio,
 
 def test_a_gated_repository_says_what_to_do(hub):
     hub.gated = True
-    with pytest.raises(StudioError, match="is gated. Accept its licence"):
+    with pytest.raises(StudioError, match=r"is gated\. Accept its licence"):
         open_parts(REPOSITORY)
 
 

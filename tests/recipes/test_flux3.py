@@ -206,7 +206,7 @@ def test_a_tiled_vae_sees_no_more_than_a_tile_at_once(base):
 def test_a_quantised_model_with_a_lora_is_still_given_values_in_its_own_precision(base):
     family, seen = opened(open_parts(base), torch.bfloat16), []
     family.frozen_weights = "fp8"
-    for name, layer in list(family.denoiser.named_modules()):  # at full size these, too, are wide enough
+    for layer in family.denoiser.modules():  # at full size these, too, are wide enough
         if type(layer) is torch.nn.Linear:
             weight = layer.weight.detach()
             del layer.weight
