@@ -355,7 +355,7 @@ class Studio:
     def widen(
         self, base: str, out: str | Path, *, config: str = "", precision: str = "fp16", inputs: int = 1
     ) -> Job[Path]:
-        """Writes the base with extra channels for each input: one file if `out` ends in .safetensors, else a folder."""
+        """Writes the base with channels for the inputs: one file if `out` ends in .safetensors, else a folder."""
         return exporting.widen(self.worker, self.boundary, base, out, config, precision, inputs)
 
 
