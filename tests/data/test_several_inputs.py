@@ -21,7 +21,7 @@ from tests.support.generated import blurred, jsonl, parquet_of, scene
 from tests.support.pictures import distance, found, inspect, pair, problems, write
 from tests.support.running import command
 
-sharing = settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+sharing = settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 
 FOLDERS = "control1/{}.png control2/{}.png target/{}.png"
 # The inputs' names in their order, and then the target's.

@@ -174,7 +174,7 @@ class _Reader:
         self.homes: dict[Home, Columns] = defaultdict(lambda: defaultdict(list))
         self._others: list[Name] = []
         slots = {name.name: self._slots.of(name) for name in names}
-        cut = (read[1] for name in names if (read := slots[name.name]) and read[1].stem != name.stem)
+        cut = (found[1] for name in names if (found := slots[name.name]) and found[1].stem != name.stem)
         scenes = {fold(name.stem.removesuffix("_input")) for name in cut}
         for name in names:
             zone, *folders = name.folder.split("/")
