@@ -1,6 +1,6 @@
 """The model families, and what is known of each without importing torch."""
 
-from studio.models.diffusion.catalog import flux2, flux3, qwen, stable_diffusion
+from studio.models.diffusion.catalog import flux2, flux3, qwen, stable_diffusion, zimage
 from studio.models.diffusion.catalog.flux2 import KLEIN_LAYERS
 from studio.models.diffusion.catalog.stable_diffusion import UNET_LAYERS
 from studio.models.diffusion.catalog.traits import GB, PublishedPart, Traits
@@ -16,4 +16,5 @@ FAMILIES = (
     flux3.FLUX3,
     qwen.QWEN_EDIT,
     qwen.QWEN,
+    zimage.ZIMAGE,
 )
