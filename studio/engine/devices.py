@@ -1,10 +1,8 @@
 """Chooses the device and the precision, and proves that the device works."""
 
-import ctypes
 import gc
 import os
 import shutil
-import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +12,7 @@ import torch
 
 from studio import card
 from studio.errors import InputError
+from studio.models.offloading import trim_heap
 from studio.text import plural
 
 # On a CPU, torch would keep a thousand convolutions of past shapes in a cache on top of oneDNN's own.
@@ -123,9 +122,7 @@ def release_much_memory() -> None:
 
 def release_memory() -> None:
     gc.collect()
-    # glibc keeps freed memory for reuse, and over a queue of runs that adds up.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    trim_heap()  # over a queue of runs it adds up
     if card.api().is_initialized():
         card.api().empty_cache()
     elif torch.backends.mps.is_available():

@@ -5,11 +5,22 @@ model on the card. diffusers' group offloading and layerwise casting work by hoo
 autograd then keeps or misses the weights that they have moved.
 """
 
+import ctypes
+import sys
+
 import torch
 from torch import Tensor, nn
 
 from studio import card
 from studio.models.quantisation import QuantisedLinear, quantise
+
+_WEIGHTS_BETWEEN_TRIMS = 2**28
+
+
+def trim_heap() -> None:
+    """glibc keeps freed memory that lies between blocks in use, unless it is asked to give that back."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class OffloadedLinear(QuantisedLinear):
@@ -60,4 +71,6 @@ class Placer:
             if self._offloaded + size / 2 < self._share * self._seen:  # so they are spread evenly, by size
                 self._offloaded += size
                 _offload(module, self._device)
+            if self._seen % _WEIGHTS_BETWEEN_TRIMS < size:  # the tensors that were read and let go add up to many GB
+                trim_heap()
         module._apply(lambda tensor: tensor.to(self._device), recurse=False)
