@@ -51,6 +51,8 @@ def key_problems(family: Family) -> tuple[str, list[str]]:
     whole = family.single_file(states | {family.traits.denoiser: family.denoiser.state_dict()})
     prefix = "model.diffusion_model." if family.traits.denoiser == "unet" else ""
     config = _comfy("model_detection").model_config_from_unet(whole, prefix)
+    if config is None:
+        return "not recognised", ["this version of ComfyUI does not have the model"]
     config.set_inference_dtype(torch.float16, None)
     model = config.get_model(whole, prefix, device=torch.device("meta"))
     theirs = model.state_dict()

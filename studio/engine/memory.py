@@ -62,7 +62,7 @@ def budget(device: DeviceInfo) -> float:
 def card_of(gigabytes: float, like: DeviceInfo) -> DeviceInfo:
     """One that is not here, in this computer, with a desktop on it."""
     total = int(gigabytes * 2**30)
-    sizes = {"total_bytes": total, "free_bytes": total - _DESKTOP_BYTES}
+    sizes: dict[str, Any] = {"total_bytes": total, "free_bytes": total - _DESKTOP_BYTES}
     return replace(like, kind=card.CUDA, name=f"A card of {gigabytes:g} GB", warning="", count=1, **sizes)
 
 

@@ -1,20 +1,17 @@
-"""What is known of the shipped presets' models without asking the hub."""
+"""What is known of the shipped presets' models without asking the hub. The picture bases have a catalogue."""
 
 from typing import NamedTuple
-
-from studio.models.diffusion.catalog import FAMILIES
 
 
 class Published(NamedTuple):
     licence: str
     parameters: int | None = None
-    """Published in fp32. The picture and chat models' sizes are with their families."""
+    """Published in fp32. The chat models' sizes are with their families."""
 
 
 _APACHE, _RAIL = "Apache-2.0", "OpenRAIL++-M"
 
 PUBLISHED = {
-    **{traits.repository: Published(traits.licence) for traits in FAMILIES},
     "diffusers/controlnet-canny-sdxl-1.0": Published(_RAIL),
     "HuggingFaceTB/SmolLM2-135M-Instruct": Published(_APACHE),
     "openbmb/MiniCPM5-1B": Published(_APACHE),

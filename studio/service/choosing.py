@@ -13,6 +13,7 @@ from studio.engine.contract import Recipe, Recommendation
 from studio.errors import InputError
 from studio.files import readable_size
 from studio.models.diffusion.bases import STARTER_FOLDER
+from studio.models.diffusion.catalog import FAMILIES
 from studio.models.pretrained import glancing
 from studio.models.published_facts import PUBLISHED
 from studio.presets import SHIPPED, Preset
@@ -116,6 +117,7 @@ def _fit(
 
 def _licence(recipe: Recipe[Any, Any], settings: RunSettings) -> str:
     known = {name: model.licence for name, model in PUBLISHED.items()} | {str(STARTER_FOLDER): "MIT"}
+    known |= {traits.repository: traits.licence for traits in FAMILIES}
     licences = {known.get(name) for name in recipe.pretrained(settings, training=False).values()}
     if None in licences:
         return "Licence not known"

@@ -136,7 +136,7 @@ def ram_needed(
     offloaded = settings.offload_share * _frozen_bytes(traits, settings, width, controlnet)[0]
     # A checkpoint is gathered in RAM, and then serialised there.
     saving = 2 * trainable_bytes(settings, lora_parameters(base, settings, paired and not controlnet) or 0)
-    return int(_PROCESS_BYTES + traits.vae_bytes[0] + offloaded + max(traits.text_encoder_parameters * width, saving))
+    return int(_PROCESS_BYTES + traits.vae_bytes[0] + offloaded + max(traits.text_encoder_bytes(width), saving))
 
 
 def merging_ram_needed(base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, controlnet: str) -> int:

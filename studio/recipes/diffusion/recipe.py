@@ -59,7 +59,7 @@ def _lender(settings: DiffusionSettings) -> str:
 class DiffusionRecipe(ListingRecipe[S, PictureReport]):
     paired: ClassVar[bool]
     inspected_settings = ("resolution", "held_out")
-    frozen_settings = ("held_out", "prompt", "trigger", "repeats", "init_lora")
+    frozen_settings: ClassVar[tuple[str, ...]] = ("held_out", "prompt", "trigger", "repeats", "init_lora")
     scores: ClassVar[Mapping[str, Score]] = {
         "psnr": Score("Likeness to target", "dB PSNR", "psnr_wrong_input"),
         "ssim": Score("Structure", "SSIM"),

@@ -59,7 +59,7 @@ def _review_hardware(
     in_fp16 = settings.precision == "fp16" or (settings.precision == "auto" and not device.has_bf16)
     if in_fp16 and base.traits and base.traits.overflows_fp16:
         review.warnings.append(
-            f"{base.traits.title} is known to overflow in fp16, which gives a NaN loss and black pictures. "
+            f"{base.traits.title} may overflow in fp16, which gives a NaN loss and black pictures. "
             f"Set 'precision' to {'bf16' if device.has_bf16 else 'fp32, as this card has no bf16'}."
         )
     note_memory(review, needed, settings, device, "batch_size or resolution")
