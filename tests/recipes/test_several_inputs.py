@@ -13,6 +13,7 @@ from studio.runs.outputs import how_made
 from studio.runs.previews import preview_files
 from studio.service import Studio, results
 from studio.service.more_inputs import references
+from studio.service.report import write_report
 from studio.ui.views.history import inputs_of
 from tests.support import tiny
 from tests.support.pictures import write, write_zip
@@ -86,13 +87,13 @@ def test_each_control_exchanges_one_input_and_previews_show_both(two):
     }
 
 
-def test_a_reference_that_all_pairs_share_is_not_judged_however_it_was_saved(studio, tmp_path):
+def test_a_reference_that_all_pairs_share_is_not_judged_however_it_was_saved(studio, quick, tmp_path):
     data = write(tmp_path / "data", files(8, shared=True))
     for path in (data / "control2").iterdir():
         (text := PngImagePlugin.PngInfo()).add_text("for", path.name)
         material(0).save(path, pnginfo=text)
 
-    summary = studio.summary(trained(studio, "pairs-starter", data, BRIEF))
+    summary = studio.summary(trained(studio, "pairs-starter", data, quick))
 
     assert [name for name in summary["metrics"] if "wrong_input2" in name] == []
     assert "psnr_wrong_input" in summary["metrics"]
@@ -189,6 +190,24 @@ def test_too_few_or_too_many_inputs_are_refused(two, tmp_path, inputs, more, sai
     assert not (tmp_path / "out").exists()
 
 
+def test_a_run_with_one_input_refuses_a_second(studio, pairs, quick, tmp_path):
+    run, picture = trained(studio, "pairs-starter", pairs, quick), write(tmp_path, {"a.png": shapes(0)}) / "a.png"
+
+    for flags, said in ((["--input2", picture], "reads 1 input, so"), (["--input2", picture] * 2, "takes one picture")):
+        status, found = command("apply", run.name, picture, *flags, "--out", tmp_path / "out")
+        assert (status, said in found["errors"][0]) == (2, True)
+
+
+def test_the_report_and_a_comparison_name_each_input(two, tmp_path):
+    write_report(two.run, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    other = two.studio.run(two.studio.wait(two.studio.clone(two.run, {"seed": 1}))["run"])
+
+    assert page.count("<figcaption>Input 2</figcaption>") == 3
+    assert "Likeness to target, wrong input 2" in page
+    assert [*two.studio.compare([two.run, other]).examples[0].given] == ["input", "input2", "target"]
+
+
 def test_the_history_keeps_every_input_and_draws_the_same_again(two, tmp_path):
     own = {"a_0.png": shapes(20), "a_1.png": material(20), "b_0.png": shapes(21), "b_1.png": material(21)}
     write(tmp_path, own | {"oak.png": material(30)})
@@ -207,9 +226,9 @@ def test_the_history_keeps_every_input_and_draws_the_same_again(two, tmp_path):
         assert matched.path(first.file).read_bytes() == again.path(second.file).read_bytes()
 
 
-def test_the_input_that_lines_up_leads_even_if_it_is_the_second(studio, asked, tmp_path):
+def test_the_input_that_lines_up_leads_even_if_it_is_the_second(studio, quick, asked, tmp_path):
     swapped = {name.replace("l1", "l9").replace("l2", "l1").replace("l9", "l2"): one for name, one in files(8).items()}
-    run = trained(studio, "pairs-starter", write(tmp_path / "data", swapped), BRIEF)
+    run = trained(studio, "pairs-starter", write(tmp_path / "data", swapped), quick)
     new = write(tmp_path / "new", {"plan.png": shapes(0, (48, 72)), "oak.png": Image.new("RGB", (90, 30), "red")})
     assert references(run) == (True, False)
 
@@ -220,9 +239,9 @@ def test_the_input_that_lines_up_leads_even_if_it_is_the_second(studio, asked, t
     assert studio.tries.record(run, [], grid=True).result().results[0].more_inputs.keys() == {1}
 
 
-def test_a_second_input_that_lines_up_is_cropped_with_a_note(studio, tmp_path):
+def test_a_second_input_that_lines_up_is_cropped_with_a_note(studio, quick, tmp_path):
     aligned = files(8) | {f"control2/{number}.png": painted(number, 99) for number in range(8)}
-    run = trained(studio, "pairs-starter", write(tmp_path / "data", aligned), BRIEF)
+    run = trained(studio, "pairs-starter", write(tmp_path / "data", aligned), quick)
     new = write(tmp_path / "new", {"plan.png": shapes(0, (128, 128)), "wide.png": painted(0, 1, (128, 64))})
 
     (made,) = studio.apply(run, [new / "plan.png"], new / "out", more_inputs={2: new / "wide.png"}).result()
@@ -231,9 +250,9 @@ def test_a_second_input_that_lines_up_is_cropped_with_a_note(studio, tmp_path):
     assert how_made(made).sentence.endswith("Input 2 has to line up, so it was cropped to this shape.")
 
 
-def test_with_only_references_the_result_has_the_targets_shape(studio, tmp_path):
+def test_with_only_references_the_result_has_the_targets_shape(studio, quick, tmp_path):
     unaligned = files(8) | {f"control1/{number}.png": shapes(number, (40, 100)) for number in range(8)}
-    run = trained(studio, "pairs-starter", data := write(tmp_path / "data", unaligned), BRIEF)
+    run = trained(studio, "pairs-starter", data := write(tmp_path / "data", unaligned), quick)
     given, more = [data / "control1/0.png"], {2: data / "control2/0.png"}
 
     (made,) = studio.apply(run, given, tmp_path / "out", more_inputs=more).result()

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from studio.data.pictures.input_names import INPUT_FOLDER, INPUT_WORD, SERIES
-from studio.data.pictures.names import Name, fold, parse, sure_role
+from studio.data.pictures.input_names import INPUT_FOLDER, INPUT_PREFIX, INPUT_WORD, SERIES
+from studio.data.pictures.names import Name, fold, folder_role, parse, sure_role
 
 _ENDING = re.compile(r"[-_. ][^\W\d_]+$")
 
@@ -39,18 +39,23 @@ def _kind(found: re.Match[str] | None) -> _Kind | None:
     return None
 
 
-def _read(name: Name, series: Collection[str]) -> tuple[_Kind, Name] | None:
+def _read(name: Name, series: Collection[str], shared: int) -> tuple[_Kind, Name] | None:
+    """The first `shared` folders hold all of the pictures, so they tell none apart."""
+
     def renamed(folders: list[str], stem: str) -> Name:
         return replace(parse("/".join([*folders, f"{stem}.{name.suffix}"])), name=name.name)
 
     folders = name.folder.split("/") if name.folder else []
-    for at in reversed(range(len(folders))):
+    for at in reversed(range(shared, len(folders))):
         if kind := _kind(INPUT_FOLDER.fullmatch(folders[at])):
             return kind, renamed([*folders[:at], "input", *folders[at + 1 :]], name.stem)
+        if folder_role(folders[at]) and sure_role(name):
+            break
     if sure_role(name) in ("target", "mask"):
         return None
-    if (found := INPUT_WORD.fullmatch(name.stem)) and (kind := _kind(found)):
-        return kind._replace(by_ending=not kind.reference), renamed(folders, f"{found['base'] or ''}_input")
+    for form in (INPUT_WORD, INPUT_PREFIX):
+        if (found := form.fullmatch(name.stem)) and (kind := _kind(found)):
+            return kind._replace(by_ending=not kind.reference), renamed(folders, f"{found['base'] or ''}_input")
     if (found := SERIES.fullmatch(name.stem)) and fold(found[1]) in series:
         return _Kind(False, int(found[2]), True), renamed(folders, f"{found[1]}_input")
     return None
@@ -65,7 +70,8 @@ def _are_sets(endings: _Columns, count: int) -> bool:
 
 def _columns(names: Sequence[Name], count: int, by_endings: bool) -> _Columns:
     series, columns = {fold(name.stem[:-2]) for name in names if name.stem.endswith("_0")}, defaultdict(list)
-    for kind, name in filter(None, (_read(name, series) for name in names)):
+    shared = len(os.path.commonprefix([name.name.split("/")[:-1] for name in names]))  # noqa: RUF071
+    for kind, name in filter(None, (_read(name, series, shared) for name in names)):
         columns[kind].append(name)
     endings = {kind: column for kind, column in columns.items() if kind.by_ending}
     are_inputs = by_endings and endings and _are_sets(endings, count)
