@@ -11,6 +11,7 @@ from studio.errors import InputError
 from studio.files import until_changed
 from studio.models.diffusion.catalog import FAMILIES, Traits
 from studio.models.header import read_header
+from studio.models.model_files import INDEX as INDEX  # where the release had it
 from studio.models.model_files import index_file, local_path, read_config, read_index, weight_files
 from studio.models.scaled import NOTES, SCALES, weight_scales
 

@@ -136,8 +136,6 @@ class Snippet:
 
     options: dict[str, str] = field(default_factory=dict)
     before_loading: list[str] = field(default_factory=list)
-    blocks: list[str] = field(default_factory=list)
-    """For a modular pipeline, the lines that make its `blocks`. The `options` are then its components."""
     after_loading: list[str] = field(default_factory=list)
     call: dict[str, str] = field(default_factory=dict)
     packages: list[str] = field(default_factory=list)
@@ -146,6 +144,8 @@ class Snippet:
     """The names of the user's own files that it loads."""
     notes: list[str] = field(default_factory=list)
     """Paragraphs for the card."""
+    blocks: list[str] = field(default_factory=list)
+    """For a modular pipeline, the lines that make its `blocks`. The `options` are then its components."""
 
 
 def to_pixels(image: Image.Image) -> torch.Tensor:
