@@ -14,6 +14,7 @@ from studio.runs.previews import preview_files
 from studio.service import Studio, results
 from studio.service.more_inputs import references
 from studio.service.report import write_report
+from studio.service.self_test.picture_models import in_miniature
 from studio.ui.views.history import inputs_of
 from tests.support import tiny
 from tests.support.pictures import write, write_zip
@@ -114,12 +115,14 @@ def test_every_control_is_announced_before_the_text_encoder_goes(two, asked, tmp
     assert len(announced) > 6
 
 
-def test_an_edit_model_reads_a_reference_in_its_own_shape(studio, bases, asked, tmp_path):
-    settings = BRIEF | {"base": str(bases.folder("klein")), "resolution": 128}
-    run = trained(studio, "pairs-starter", write(tmp_path / "data", files(8)), settings)
+@pytest.mark.parametrize("family", ["klein", "qwen-edit"])
+def test_an_edit_model_reads_a_reference_in_its_own_shape(studio, bases, asked, tmp_path, family):
+    settings = BRIEF | {"base": str(bases.folder(family)), "resolution": 128}
     new = write(tmp_path / "new", {"plan.png": shapes(0, (48, 96)), "oak.png": material(0, (300, 100))})
 
-    (made,) = studio.apply(run, [new / "plan.png"], new / "out", more_inputs={2: new / "oak.png"}).result()
+    with in_miniature(family):
+        run = trained(studio, "pairs-starter", write(tmp_path / "data", files(8)), settings)
+        (made,) = studio.apply(run, [new / "plan.png"], new / "out", more_inputs={2: new / "oak.png"}).result()
 
     assert "psnr_wrong_input2" in studio.summary(run)["metrics"]
     assert asked[-1].shapes == tuple(bucket_for(size, 128) for size in ((48, 96), (48, 96), (300, 100)))
