@@ -75,7 +75,7 @@ def trained(request, bases, tmp_path_factory):
     name, inputs = request.param
     own = {"base": str(bases.folder(name)), "alpha": 1.5, "lr": 0.03, "ema": 0, "guidance": 2}
     settings = tiny.QUICK | own | {"export_precision": "fp32"} | ({} if inputs else {"preview_prompts": ""})
-    settings |= {"resolution": 96} if inputs == 2 else {}  # FLUX's pipelines refuse a side of under 64 px
+    settings |= {"resolution": 96} if inputs == 2 else {}  # klein's pipeline refuses a side of under 64 px
     data = write_data(tmp_path_factory.mktemp("data"), inputs)
     with in_miniature(name), Studio(tmp_path_factory.mktemp("home")) as studio:
         summary = finished(studio.train("pairs-starter" if inputs else "images-starter", data, settings))

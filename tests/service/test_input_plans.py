@@ -37,6 +37,11 @@ def test_each_input_counts_towards_the_memory_and_the_weights_that_are_trained(s
     assert not any("stretched" in warning for warning in more.warnings)
 
 
+def test_a_resolution_at_which_the_pipeline_would_refuse_a_reference_is_blocked(studio, two):
+    assert "an input becomes 80 x 48 px" in studio.plan("pairs-klein", two, {"resolution": 64}).errors[0]
+    assert studio.plan("pairs-klein", two, {"resolution": 128}).errors == []
+
+
 def test_a_controlnet_is_not_recommended_for_two_inputs(studio, two, pairs, monkeypatch):
     pretend(monkeypatch, 12, 10)
     assert studio.recommend("pairs", pairs).recommended == "pairs-sdxl-controlnet"

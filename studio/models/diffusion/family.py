@@ -302,6 +302,8 @@ class Family(ABC):
 
         The requests share their shapes, and `texts` has those that `texts_of` names. `steering` is for a single one.
         """
+        if problem := self.traits.size_problem(requests[0].shapes[1:]):
+            raise InputError(problem)
         steering = steering or Steering()
         arguments: dict[str, Any] = {}
         prompts, negatives = zip(*(self.texts_of(request, steering.negative) for request in requests), strict=True)

@@ -25,7 +25,7 @@ from studio.models.diffusion.sources import sources
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe
 from studio.recipes.diffusion.estimate import memory_needed, merging_ram_needed, ram_needed
-from studio.recipes.diffusion.review import review_data, review_models
+from studio.recipes.diffusion.review import review_data, review_input_sizes, review_models
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.folder import Run
 
@@ -100,6 +100,8 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         review_models(review, settings, self.paired, self.controlnet(settings), device, self.inputs(report, settings))
         if report:
             review_data(review, report, settings)
+        if report and (traits := _traits(settings)) and traits.least_input_side:
+            review_input_sizes(review, report, traits, settings.resolution, self.inputs(report, settings))
         return review
 
     def memory(self, report: PictureReport | None, settings: S, device: DeviceInfo) -> int | None:

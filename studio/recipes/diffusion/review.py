@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from studio.data.pictures.buckets import bucket_for
 from studio.data.pictures.model import PictureReport
 from studio.data.pictures.split import split
 from studio.engine.contract import Review
@@ -47,6 +48,12 @@ def review_data(review: Review, report: PictureReport, settings: DiffusionSettin
         )
     elif not held_out:
         review.warnings.append("Nothing is held out, so previews show training examples and prove nothing.")
+
+
+def review_input_sizes(review: Review, report: PictureReport, traits: Traits, resolution: int, inputs: int) -> None:
+    shapes = {(one if one.reference else item.target).size for item in report.usable for one in item.inputs[:inputs]}
+    if problem := traits.size_problem(bucket_for(size, resolution) for size in sorted(shapes)):
+        review.errors.append(problem)
 
 
 def _review_hardware(

@@ -35,6 +35,7 @@ KLEIN = Traits(
     inference_bytes=int(0.5 * GB),
     text_megapixels=0.125,
     licence="Apache-2.0",
+    least_input_side=64,
     most_inputs=4,  # as many as its makers say that it reads
 )
 

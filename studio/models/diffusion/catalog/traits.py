@@ -1,6 +1,6 @@
 """What a family declares."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,6 +75,8 @@ class Traits:
     overflows_fp16: bool = False
     """Its activations need the range of bf16 or fp32."""
     most_inputs: int = 1
+    least_input_side: int = 0
+    """Its pipeline refuses an input with a shorter side, in pixels."""
     needs_input: bool = False
     """Its pipeline cannot draw from a prompt alone."""
     takes_direct: bool = True
@@ -94,6 +96,15 @@ class Traits:
     """A sentence on why its exports have no ComfyUI workflow, if they have none."""
     told_by: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Values in its denoiser's configuration that tell it from an earlier family with the same pipeline."""
+
+    def size_problem(self, sizes: Iterable[tuple[int, int]]) -> str:
+        """Why it cannot read inputs that have been brought to these sizes. Empty if it can."""
+        if not (small := next((size for size in sizes if min(size) < self.least_input_side), None)):
+            return ""
+        return (
+            f"At this resolution an input becomes {small[0]} x {small[1]} px, and {self.title} needs at least "
+            f"{self.least_input_side} on each side. A 'resolution' of {2 * self.least_input_side} suits every shape."
+        )
 
     def text_encoder_bytes(self, width: int) -> int:
         """On the card, with what they take to run."""
