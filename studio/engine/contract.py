@@ -308,6 +308,10 @@ class Recipe(ABC, Generic[S, R]):
         """On a card, the estimated peak of the computer's own memory, in bytes."""
         return None
 
+    def settled(self, report: R | None, settings: S) -> S:
+        """The settings with what this data decides in them, where that changes which programs load the result."""
+        return settings
+
     def misfit(self, report: R | None, settings: S) -> str:
         """A few words for a preset's card, if these settings cannot learn from this data on any computer."""
         return ""

@@ -186,5 +186,6 @@ def note_memory(review: Review, needed: int | None, settings: RunSettings, devic
     if needed > device.free_bytes and (settings.memory == "manual" or not card.is_card(device.kind)):
         spill = " or, on Windows, spill into system RAM and crawl" if device.kind == card.CUDA else ""
         other = "set memory to auto" if settings.memory == "manual" else "choose a smaller model"
-        note += f" It may run out of memory{spill}. Close other programs, lower {lower}, or {other}."
+        surely = "will" if device.kind == "cpu" and needed > 1.5 * device.total_bytes else "may"
+        note += f" It {surely} run out of memory{spill}. Close other programs, lower {lower}, or {other}."
     review.hardware_notes.append(note)

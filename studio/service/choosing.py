@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Fit = Literal["yes", "slowly", "no", "unknown"]
 _MOST_SHOWN = 6
+_RAM_SIZES = (8, 16, 24, 32, 48, 64, 96, 128)
 _FITS = ("yes", "slowly", "unknown", "no")
 _NOT_KNOWN = "Memory not known"
 
@@ -92,13 +93,22 @@ def _at_rest(device: DeviceInfo) -> DeviceInfo:
 
 def _wanted(recipe: Recipe[Any, Any], report: Report | None, settings: RunSettings, device: DeviceInfo) -> str:
     """What this computer lacks."""
-    any_ram = replace(device, ram_bytes=0)
-    if not card.is_card(device.kind) or memory.fits(recipe, report, settings, any_ram):
+    if not card.is_card(device.kind):
         return "Needs more RAM"
-    larger = (
-        size for size in memory.CARD_SIZES if memory.fits(recipe, report, settings, memory.card_of(size, any_ram))
-    )
-    return f"Needs a card of {size} GB" if (size := next(larger, None)) else "Too large for any one card"
+
+    def fits(computer: DeviceInfo, ram: int) -> bool:
+        """A `ram` of 0 is any amount."""
+        return memory.fits(recipe, report, settings, replace(computer, ram_bytes=ram))
+
+    lacks = []
+    if not fits(device, 0):
+        if not (size := next((size for size in memory.CARD_SIZES if fits(memory.card_of(size, device), 0)), None)):
+            return "Too large for any one card"
+        lacks, device = [f"a card of {size} GB"], memory.card_of(size, device)
+    if not fits(device, device.ram_bytes):
+        ram = next((size for size in _RAM_SIZES if fits(device, size * 2**30)), None)
+        lacks.append(f"{ram} GB of RAM" if ram else "more RAM")
+    return f"Needs {' and '.join(lacks)}"
 
 
 def _fit(
@@ -118,10 +128,12 @@ def _fit(
 def _licence(recipe: Recipe[Any, Any], settings: RunSettings) -> str:
     known = {name: model.licence for name, model in PUBLISHED.items()} | {str(STARTER_FOLDER): "MIT"}
     known |= {traits.repository: traits.licence for traits in FAMILIES}
-    licences = {known.get(name) for name in recipe.pretrained(settings, training=False).values()}
+    models = recipe.pretrained(settings, training=False).values()
+    licences = {known.get(name) for name in models}
+    gated = ", gated" if any(traits.gated and traits.repository in models for traits in FAMILIES) else ""
     if None in licences:
         return "Licence not known"
-    return f"{' and '.join(sorted(map(str, licences)))} licence" if licences else "No pretrained model"
+    return f"{' and '.join(sorted(map(str, licences)))} licence{gated}" if licences else "No pretrained model"
 
 
 def _outlook(
@@ -142,7 +154,7 @@ def _outlook(
         problems.append(str(error))
     if problems:  # its plan says what is wrong
         return Outlook(preset.name, preset.title)
-    licence, loads_in = _licence(recipe, settings), recipe.loads_in(settings)
+    licence, loads_in = _licence(recipe, settings), recipe.loads_in(recipe.settled(report, settings))
     # An error may have ended the review before it came to the download.
     download = None if review.errors and not review.download_bytes else review.download_bytes
     return Outlook(preset.name, preset.title, *fit, download, licence, loads_in)

@@ -5,7 +5,7 @@ from typing import Any
 
 Link = tuple[str, int]
 
-EXAMPLE_INPUT = "example_input.png"
+EXAMPLE_INPUT, WORKFLOW = "example_input.png", "comfyui_workflow.json"
 
 
 def example_input(position: int) -> str:

@@ -13,6 +13,7 @@ from studio.engine.devices import DTYPES
 from studio.models.diffusion.exports import card
 from studio.models.diffusion.exports.verified import Predict, write_verified
 from studio.models.diffusion.family import Family, Request, Sampling, Usage
+from studio.runs.numbering import COUNT
 from studio.runs.previews import contact_sheet
 
 
@@ -59,7 +60,8 @@ def publish(family: Family, job: Job, predict: Predict, folder: Path) -> tuple[s
     checks = write_verified(family, format, DTYPES[job.precision], folder / name, _metadata(family, job), predict)
     if sheet := contact_sheet(run, job.step):
         sheet.save(folder / card.SHEET)
-    scores = run.metrics.evaluations()
+    evaluations = run.metrics.evaluations().items()
+    scores = {step: {name: value for name, value in row.items() if name != COUNT} for step, row in evaluations}
     facts = card.CardFacts(
         run.name,
         job.step,

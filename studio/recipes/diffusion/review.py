@@ -122,7 +122,9 @@ def _review_start(review: Review, path: Path) -> None:
 
 
 def _review_licence(review: Review, traits: Traits) -> None:
-    review.facts["Licence"] = f"{traits.licence}. {traits.licence_limit}" if traits.licence_limit else traits.licence
+    review.facts["Licence"] = traits.licence + (", gated" if traits.gated else "")
+    if traits.licence_limit:
+        review.hardware_notes.append(f"{traits.title} has the {traits.licence} licence. {traits.licence_limit}")
 
 
 def _inputs_problem(base: bases.Base, traits: Traits, inputs: int, controlnet: str) -> str:
@@ -136,7 +138,8 @@ def _inputs_problem(base: bases.Base, traits: Traits, inputs: int, controlnet: s
     if inputs > most:
         return (
             f"{reader} reads {'at most ' if most > 1 else ''}{plural(most, 'input')}, and these pairs have {inputs}. "
-            f"Choose another preset, or set 'inputs' (among the other settings) to {most} to leave out the rest."
+            "Choose another preset, or read fewer: choose one on the Data tab, or set 'inputs' (among the other "
+            f"settings) to {most}."
         )
     if base.in_channels and traits.reads_input_by == "concat":
         return bases.channels_problem(base.name, base.in_channels, 0 if controlnet else inputs)

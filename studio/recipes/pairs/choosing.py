@@ -38,11 +38,15 @@ def review_preparation(review: Review, report: PictureReport, settings: PairsSet
 def review_inputs(review: Review, report: PictureReport, read: int, extra_channels: bool) -> None:
     if report.input_count > 1:
         review.facts["Inputs"] = f"{read} for each target"
-    if read < report.input_count:
-        review.warnings.append(
-            f"These pairs have {report.input_count} inputs, and the setting 'inputs' keeps only the first {read}."
+    inputs = report.usable[0].inputs
+    references = [str(number) for number, one in enumerate(inputs[:read], 1) if one.reference]
+    if len(references) == read and not all(one.reference for one in inputs):
+        review.errors.append(
+            "The setting 'inputs' leaves out every input that lines up with the target, and keeps only a reference. "
+            "Leave it empty, and choose the input to use on the Data tab."
         )
-    references = [str(number) for number, one in enumerate(report.usable[0].inputs[:read], 1) if one.reference]
+    elif read < len(inputs):
+        review.warnings.append(f"These pairs have {len(inputs)} inputs, and the run reads only {read} ('inputs').")
     if references and extra_channels:
         review.warnings.append(
             f"Extra channels lie over the target, so a reference (input {', '.join(references)}) is stretched to its "

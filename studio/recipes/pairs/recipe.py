@@ -99,6 +99,10 @@ class Pairs(DiffusionRecipe[PairsSettings]):
         found = report.input_count if report and report.count else None
         return min((count for count in (found, settings.inputs) if count), default=1)
 
+    def settled(self, report: PictureReport | None, settings: PairsSettings) -> PairsSettings:
+        inputs = self.inputs(report, settings)
+        return settings.model_copy(update={"inputs": inputs}) if inputs > 1 or settings.inputs else settings
+
     def pretrained(self, settings: PairsSettings, training: bool = True) -> dict[str, str]:
         models = super().pretrained(settings, training)
         if settings.controlnet:
@@ -134,9 +138,8 @@ class Pairs(DiffusionRecipe[PairsSettings]):
     def freeze(
         self, report: PictureReport, settings: PairsSettings, run: Run, workspace: Workspace, progress: Progress
     ) -> PairsSettings:
-        settled: dict[str, object] = {"control_preparation": choosing.preparation(settings, report.input_lines)}
-        if report.input_count > 1 or settings.inputs:  # the exports and the widened base depend on it
-            settled["inputs"] = self.inputs(report, settings)
+        settings = self.settled(report, settings)
+        settled = {"control_preparation": choosing.preparation(settings, report.input_lines)}
         return super().freeze(report, settings, run, workspace, progress).model_copy(update=settled)
 
     def evaluations(self, run: Run) -> dict[int, dict[str, float]]:

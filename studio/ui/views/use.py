@@ -7,6 +7,7 @@ from studio.engine import provenance
 from studio.errors import InputError
 from studio.files import digest_of, folder_bytes
 from studio.models.diffusion.bases import STARTER
+from studio.models.diffusion.comfy import WORKFLOW
 from studio.recipes.diffusion.recipe import DiffusionRecipe
 from studio.runs.exports import Export, list_exports
 from studio.runs.folder import Run
@@ -40,6 +41,7 @@ def chosen(page: Page) -> tuple[Run, int]:
 def _offer(page: Page, run: Run, export: Export) -> dict[str, Any]:
     return {
         "export": export,
+        "has_workflow": (export.folder / WORKFLOW).is_file(),
         "bytes": export.path.stat().st_size if export.path.is_file() else folder_bytes(export.path),
         "file": export.path.is_file() and page.links.file(export.path, results.download_name(run, export)),
         "bundle": page.links.zipped(

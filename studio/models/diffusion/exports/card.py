@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from studio.models.diffusion.bases import DENOISER_PREFIX, STARTER, STARTER_FOLDER
-from studio.models.diffusion.comfy import EXAMPLE_INPUT, example_input
+from studio.models.diffusion.comfy import EXAMPLE_INPUT, WORKFLOW, example_input
 from studio.models.diffusion.family import Family, Usage
 from studio.models.diffusion.sources import PART_TITLES, config_beside
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
 from studio.models.model_files import is_hub_name, part_class
 from studio.models.scaled import NOTES, SCALES
 
-SHEET, SNIPPET, WORKFLOW = "before_after.png", "example.py", "comfyui_workflow.json"
+SHEET, SNIPPET = "before_after.png", "example.py"
 _PACKAGES = ("torch", '"diffusers>=0.43"', '"transformers>=5"', "accelerate", "peft", "pillow")
 _NOT_FINISHED = (
     "The example saves the picture at the size at which the model draws it. It does not finish a large picture "
@@ -228,14 +228,19 @@ def _markdown(family: Family, usage: Usage, facts: CardFacts, example: str, file
     if base.kind == "hub":
         front.insert(0, f"base_model: {json.dumps(base.name)}")
     lines = ["---", *front, "---", "", f"# {as_text(facts.title)}", ""]
-    lines.append(
-        f"A LoRA for {family.traits.title}, trained with Diptych on {as_text(base.name)} for {facts.step:,} steps."
-    )
+    title = f"a miniature of {family.traits.title}" if base.kind == "starter" else family.traits.title
+    lines.append(f"A LoRA for {title}, trained with Diptych on {as_text(base.name)} for {facts.step:,} steps.")
     if base.kind == "starter":
         lines.append("That is Diptych's miniature practice model; the LoRA works on no other base.")
     elif limit := family.traits.licence_limit:
         lines.append(f"The licence of {family.traits.repository} applies to it. {limit}")
     lines += ["", f"Trigger word: {as_text(facts.trigger) or 'none'}", ""]
+    if usage.request.more_inputs:
+        lines += ["It reads these inputs, in this order:", ""]
+        for position in range(len(usage.request.inputs)):
+            kind = "A reference of any shape" if usage.is_reference(position) else "One that lines up with the result"
+            lines.append(f"{position + 1}. {kind}, such as `{example_input(position)}`.")
+        lines.append("")
     if SHEET in files:
         lines += [f"![Examples before and after training]({SHEET})", ""]
     lines += [*figures_table(facts.before, facts.after), "## Use", "", facts.how_to_load, ""]
