@@ -100,7 +100,7 @@ class Bench:
             updates: Updates = {}
             try:
                 for updates in handler(Event(values, request, data)):
-                    yield updates
+                    yield updates or gr.skip()  # Gradio takes an empty dict for one component's value
             except (StudioError, OSError) as error:  # as a message of ours, because Gradio's are HTML
                 text = explain(error)
                 tell(self.site, request, lambda page: page.say(text, "error"))
