@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from studio.data.intake import Intake, clean_name, is_zip
-from studio.data.placing import Files, free_folder, is_another_set, stand_ins
+from studio.data.placing import Files, free_folder, is_another_set, names_inputs_otherwise, stand_ins
 from studio.data.report import Edit
 from studio.data.source import ZONES, Source, is_clutter
 from studio.errors import InputError
@@ -97,6 +97,7 @@ class Dataset:
             files = {name: batch / stored for name, stored in read_json(batch / "names.json").items()}
             if number and "zips" in entry:  # format 1 read all its additions as one
                 source.batches |= dict.fromkeys(files.keys() - source.files.keys(), number)
+                source.renewed |= dict.fromkeys(files.keys() & source.files.keys(), number)
             source.replaced += [(name, source.files[name]) for name in files if name in source.files]
             source.files |= files
         return source
@@ -109,7 +110,8 @@ class Dataset:
         with intake.apart() as files:
             intake.add_zip(*zip)
         same_origin = inside + name in before or safe_name(stem) == self.name
-        if is_another_set({folder + name: path for name, path in files.items()}, earlier, same_origin):
+        placed = {folder + name: path for name, path in files.items()}
+        if is_another_set(placed, earlier, same_origin) or names_inputs_otherwise(placed, earlier):
             folder = free_folder(stem, earlier, inside)
         for name, path in files.items():
             intake.keep(folder + name, path)
@@ -120,7 +122,7 @@ class Dataset:
         with intake.apart() as files:
             for name, path in loose:
                 intake.add_file(inside + name, path)
-        if is_another_set(files, earlier, same_origin=True):
+        if is_another_set(files, earlier, same_origin=True) or names_inputs_otherwise(files, earlier):
             folder = free_folder("added", earlier, inside)
             names = {name: folder + name.removeprefix(inside) for name in files}
         else:

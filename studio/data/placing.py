@@ -2,7 +2,7 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -34,6 +34,20 @@ def is_another_set(files: Files, earlier: Files, same_origin: bool) -> bool:
     return len(shared) < half and any(name.lower().endswith(_INDEXES) for name in changed)
 
 
+def _input_numbers(files: Iterable[str]) -> dict[str, int]:
+    return read_input_names([parse(name) for name in files if is_picture(name)]).numbers
+
+
+def names_inputs_otherwise(files: Files, earlier: Files) -> bool:
+    """Whether they are pairs whose inputs would be counted on from the earlier ones', as reference/ after control2/."""
+    if not earlier or not (own := _input_numbers(files)):
+        return False
+    if {parse(name).folder for name in own} & {name.rpartition("/")[0] for name in earlier}:
+        return False
+    together = _input_numbers({*earlier, *files})
+    return any(together.get(name, 1) != number for name, number in (_input_numbers(earlier) | own).items())
+
+
 def free_folder(stem: str, earlier: Files, inside: str = "") -> str:
     taken = {fold(name.removeprefix(inside).partition("/")[0]) for name in earlier}
     wishes = (stem if number == 1 else f"{stem} ({number})" for number in count(1))
@@ -43,7 +57,7 @@ def free_folder(stem: str, earlier: Files, inside: str = "") -> str:
 def _of_zone(files: Files, zone: str) -> set[str]:
     """Those that are of the zone's kind, however they came."""
     names = [parse(name) for name in files]
-    numbers = read_input_names([name for name in names if is_picture(name.name)]).numbers
+    numbers = _input_numbers(files)
     return {n.name for n in names if zone == (input_zone(numbers[n.name]) if n.name in numbers else _zone_of(n))}
 
 

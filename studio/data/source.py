@@ -45,6 +45,8 @@ class Source:
     """Its name is a folder's, which may say something of the files, and not a title."""
     replaced: list[tuple[str, Path]] = field(default_factory=list)
     """Earlier files that later ones of the same name stand in for."""
+    renewed: dict[str, int] = field(default_factory=dict)
+    """For each name that came more than once, the last addition that brought it."""
 
 
 def zone_number(folder: str) -> int:

@@ -6,7 +6,7 @@ join the pairs afterwards.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ class InputNames:
     numbers: dict[str, int] = field(default_factory=dict)
     """Which input each file is, from 1. A file that is not here is a first input, if it is one at all."""
     shared: set[str] = field(default_factory=set)
-    """The only picture of its input, and named after no pair."""
+    """It came as the only picture of its input, and is named after no pair."""
     references: set[str] = field(default_factory=set)
     """Its name calls it a reference."""
     unsaid: set[str] = field(default_factory=set)
@@ -167,7 +167,10 @@ def _numbered(columns: Columns) -> dict[_Slot, int]:
 
 
 class _Reader:
-    def __init__(self, names: Collection[Name], goes_forwards: Callable[[Couples], bool]) -> None:
+    def __init__(
+        self, names: Collection[Name], goes_forwards: Callable[[Couples], bool], batches: Mapping[str, int]
+    ) -> None:
+        self._batches = batches
         self.found, self._goes_forwards, self._slots = InputNames(), goes_forwards, _Slots(names)
         self._written = {name.name: name for name in names}
         self.zones: dict[int, list[Name]] = defaultdict(list)
@@ -188,9 +191,27 @@ class _Reader:
             else:
                 self._others.append(read)
         self._scenes = {fold(stem) for name in self._others for stem in (name.stem, name.base)}
+        self._pairs = len({(name.scope, fold(name.base)) for name in self._others})
+
+    def _shared(self, names: Iterable[Name]) -> set[str]:
+        """Of one input's pictures. Once most pairs have their own, a first lone one is more likely misnamed."""
+        additions, shared, own = defaultdict(list), set[str](), 0
+        for name in names:
+            additions[self._batches.get(name.name, 0)].append(name)
+        for _, (first, *more) in sorted(additions.items()):
+            is_named = first.base and {fold(first.stem), fold(first.base)} & self._scenes
+            if not more and not is_named and (shared or self._are_few(own)):
+                shared.add(first.name)
+            else:
+                own += 1 + len(more)
+        return shared
+
+    def _are_few(self, count: int) -> bool:
+        return not count or 2 * count < self._pairs
 
     def _is_shared(self, names: list[Name]) -> bool:
-        return len(names) == 1 and not (names[0].base and {fold(names[0].stem), fold(names[0].base)} & self._scenes)
+        """A shared picture is this input of most pairs."""
+        return bool(shared := self._shared(names)) and self._are_few(len(names) - len(shared))
 
     def _is_unsaid(self, name: Name) -> bool:
         """x_0.png in no folder of inputs, which may as well be a frame or a variant of a result."""
@@ -246,8 +267,8 @@ class _Reader:
             self.found.references.update(name.name for name in columns[slot] if slot.reference)
             unsure = lead.reference and not is_said
             self.found.unsaid.update(name.name for name in columns[slot] if unsure or self._is_unsaid(name))
-            if slot in beside and self._is_shared(columns[slot]):
-                self.found.shared.add(columns[slot][0].name)
+            if slot in beside:
+                self.found.shared |= self._shared(columns[slot])
         return bool(beside)
 
     def _take_like(self, columns: Columns, model: Columns) -> None:
@@ -255,8 +276,8 @@ class _Reader:
         numbers, lead = _numbered(model), self._lead(model)
         for slot, names in columns.items():
             self.found.add(names, numbers[slot], leads=numbers[slot] == numbers[lead])
-            if numbers[slot] != numbers[lead] and self._is_shared(names):
-                self.found.shared.add(names[0].name)
+            if numbers[slot] != numbers[lead]:
+                self.found.shared |= self._shared(names)
 
     def _is_sure(self, columns: Columns) -> bool:
         """control1/ beside control2/ is two inputs, even where the targets are named otherwise."""
@@ -285,25 +306,27 @@ class _Reader:
             lone = [names for slot, names in sorted(self.homes[home].items()) if slot.reference or slot.number > 1]
             for number, names in enumerate(filter(self._is_shared, lone), max(taken) + 1):
                 self.found.add(names, number)
-                self.found.shared.add(names[0].name)
+                self.found.shared |= self._shared(names)
 
     def by_zones(self) -> None:
         lead = min((self.found.numbers[name] for name in self.found.leading), default=1)
         if not self.homes and self._is_shared(self.zones.get(1, [])):  # one room, and a chair for each pair
-            lead = min((number for number, names in self.zones.items() if len(names) > 1), default=1)
-        elsewhere = set(self.found.numbers.values())
+            lead = min((n for n, own in self.zones.items() if len(own) > 1 and not self._is_shared(own)), default=1)
         for number, names in self.zones.items():
             if (number, lead) != (1, 1):
+                elsewhere = [own for name, own in self.found.further.items() if self.found.numbers[name] == number]
                 self.found.add(names, number, leads=number == lead)
-                if self._is_shared(names) and number not in elsewhere:
-                    self.found.shared.add(names[0].name)
+                if number != lead:
+                    self.found.shared |= self._shared([*elsewhere, *names]) & {name.name for name in names}
 
 
 def read_input_names(
-    names: Collection[Name], goes_forwards: Callable[[Couples], bool] = lambda couples: True
+    names: Collection[Name],
+    goes_forwards: Callable[[Couples], bool] = lambda couples: True,
+    batches: Mapping[str, int] | None = None,
 ) -> InputNames:
     """`goes_forwards` says whether the first of each couple may be the input, where no name does."""
-    reader = _Reader(names, goes_forwards)
+    reader = _Reader(names, goes_forwards, batches or {})
     reader.by_folders()
     reader.by_zones()
     return reader.found if reader.found.numbers else InputNames()

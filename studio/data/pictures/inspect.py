@@ -195,6 +195,7 @@ def inspect_pictures(
         report.findings = _check(report, state, measurer, resolution)
         if several:
             report.findings, report.orphans = several.findings(report.findings), orphans + several.orphans
+            report.ledger.unused |= several.reasons
         report.input_lines = measurer.lines(item.input for item in report.usable if item.input)
     report.training, report.held_out = split(report.usable, held_out)
     report.charts = _charts(report.usable, resolution)

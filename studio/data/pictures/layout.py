@@ -52,7 +52,7 @@ def _input_names(layout: Layout, rows: list[Row], free: list[Name], measurer: Me
         return not cue or cue[0]
 
     listed = {name for row in rows if row.input for name in row.files}
-    return read_input_names([name for name in free if name.name not in listed], goes_forwards)
+    return read_input_names([name for name in free if name.name not in listed], goes_forwards, layout.source.batches)
 
 
 def _note_listed_inputs(layout: Layout, made: list[tuple[Row, Item]]) -> None:
@@ -83,6 +83,7 @@ def _read_pairs(
     for name, read in written.items():  # a caption may be named after the file as it is spelt
         layout.names[name] = replace(layout.names[name], stem=read.stem)
     layout.companions(broken)
+    layout.arranged = [(pair.target.name, pair.input.name) for pair in arranger.pairs]
     planned = [(pair, layout.item(pair.target, pair.input, pair.id, pair.row)) for pair in arranger.pairs]
     layout.items = [item for _, item in planned]
     _note_listed_inputs(layout, made := [(pair.row, item) for pair, item in planned if pair.row])

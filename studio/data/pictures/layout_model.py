@@ -39,6 +39,8 @@ class Layout:
     """By an item's key, the further inputs that its row lists, each under its number."""
     stated_references: tuple[bool, ...] = ()
     """Whether each input is a reference, where the dataset says so itself."""
+    arranged: list[tuple[str, str]] = field(default_factory=list)
+    """The target and the leading input of each pair that the files make."""
 
     def __post_init__(self) -> None:
         self.names = {name: parse(name) for name in self.pictures}
@@ -61,7 +63,8 @@ class Layout:
     @cached_property
     def joiner(self) -> Joiner:
         """Like the companions, it is first asked for when the names have been understood."""
-        return Joiner(self.inputs, self.source.batches)
+        pairs = [[self.names[name] for name in pair] for pair in self.arranged] if self.inputs.further else []
+        return Joiner(self.inputs, self.source.batches, pairs, self.source.renewed)
 
     def captioned(self, names: list[Name]) -> list[Name]:
         """The pictures beside which a pair's caption may lie. A reference of many pairs has a caption for none."""

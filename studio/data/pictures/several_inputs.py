@@ -1,7 +1,7 @@
 """Gives each pair its further inputs, after the edits, which know a pair by its target and its leading input."""
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from studio.data.report import Finding, Fix, some
 from studio.text import plural
 
 LACKING = "without one of its inputs"
+REPLACED = "replaced by another picture"
 Inputs = dict[int, Picture]
 
 
@@ -59,8 +60,26 @@ class SeveralInputs:
         self.outcome = {number: number in self._kinds and self._kinds[number].reference for number in self._numbers}
         self.joined = {picture.name for inputs in self._inputs.values() for picture in inputs.values()}
         lone = sorted(state.further.keys() - self.joined - state.ignored, key=natural)
+        self._replaced = self._replacements(set(lone)) if lone else {}
+        lone = [name for name in lone if name not in self._replaced]
         self.orphans = [state.layout.pictures[name] for name in lone]
         self._unled = self._without_leading_input(set(lone))
+
+    def _replacements(self, lone: set[str]) -> dict[str, list[str]]:
+        """The files that would be inputs but for others, each with those others."""
+        layout, found = self._state.layout, defaultdict[str, dict[str, None]](dict)
+        for item in self.items:
+            pair = [layout.names[picture.name] for picture in reversed(self._state.items[item.key].pictures)]
+            for number, used in self._inputs[item.key].items():
+                for name in lone.intersection(layout.joiner.candidates(number, pair)):
+                    found[name][used.name] = None
+        shared = layout.inputs.shared
+        return {name: [n for n in new if name in shared and n in shared] or [*new] for name, new in found.items()}
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """For the account, of the inputs that no example uses."""
+        return dict.fromkeys(self._replaced, REPLACED)
 
     def _without_leading_input(self, lone: set[str]) -> dict[str, list[str]]:
         """The targets that made no pair, each with the further inputs that are named after it."""
@@ -116,6 +135,28 @@ class SeveralInputs:
             which = f"of which inputs {', '.join(places[:-1])} and {places[-1]} are references"
         return f" Each has {len(self._kinds)} inputs, {which}." if self._kinds else ""
 
+    def _sharing(self) -> Iterator[str]:
+        shared = self._state.layout.inputs.shared
+        for place, number in enumerate(self._numbers, 1):
+            served = Counter(self._inputs[item.key][number].name for item in self._complete)
+            if which := [f"{name} serves {plural(count, 'pair')}" for name, count in served.items() if name in shared]:
+                yield f"Input {place} is shared, also with pairs that you add without their own: {some(which)}."
+
+    def _replaced_findings(self) -> Iterator[Finding]:
+        arrival, later, twins = self._state.layout.joiner.arrival, dict[str, str](), dict[str, str]()
+        for name in sorted(self._replaced, key=natural):
+            new = self._replaced[name]
+            if any(arrival(other) > arrival(name) for other in new):
+                later[name] = f"{name} was replaced by {some(new, 1)}"
+            else:
+                twins[name] = f"{name} gives way to {some(new, 1)}"
+        if files := [*later]:
+            message = f"A later picture takes an earlier one's place: {some([*later.values()])}."
+            yield Finding("replaced", "note", files, message, fixes=[_dismiss(files)])
+        if files := [*twins]:
+            message = f"A pair has one picture for each input, so some are not used: {some([*twins.values()])}."
+            yield Finding("unused", "warning", files, message, fixes=[_dismiss(files)])
+
     def _kinds_finding(self) -> Finding:
         example, parts, fixes = self._complete[0], [], []
         for place, kind in enumerate(self._kinds.values(), 1):
@@ -124,6 +165,7 @@ class SeveralInputs:
             label = f"Input {place} should line up" if kind.reference else f"Make input {place} a reference"
             fixes.append(Fix(label, {"op": "reference", "input": place, "on": not kind.reference}))
         fewer = len(parts) - 1
+        parts += self._sharing()
         fixes.append(_use(fewer, "Use only input 1" if fewer == 1 else f"Use only the first {fewer} inputs"))
         references = {"references": [kind.reference for kind in self._kinds.values()]}
         return Finding("inputs", "note", example.files[:-1], " ".join(parts), fixes=fixes, measures=references)
@@ -164,4 +206,5 @@ class SeveralInputs:
     def findings(self, others: list[Finding]) -> list[Finding]:
         """With the `others`, but for those that only say of a target that it has no input."""
         own = [*self._lacking_findings(), *self._spare_findings(), *([self._kinds_finding()] if self._kinds else [])]
+        own += self._replaced_findings()
         return own + [f for f in others if not (f.kind == "orphan" and len(f.files) == 1 and f.files[0] in self._unled)]
