@@ -57,7 +57,7 @@ class SketchPad:
         self._loaded, self.sketch = loaded, flat
         last = (kept_sketch(self.bench.run.folder) or Sketch()).strokes
         is_away = last and not (loaded.strokes and last.read_bytes() == loaded.strokes.read_bytes())
-        return shown | {self.back: gr.update(visible=bool(is_away))}
+        return shown | {self.back: gr.update(visible=bool(is_away or (last and self.more.displaced())))}
 
     def load_input(self, entry: Entry, input: Result) -> Updates:
         return self.load(kept_sketch(entry.folder) or Sketch(input.name, entry.path(input.file)))
@@ -67,10 +67,14 @@ class SketchPad:
         if (last := kept_sketch(self.bench.run.folder)) and last.strokes and last.strokes.stat().st_mtime > after:
             yield self.load(last)
 
+    def go_back(self) -> Iterator[Updates]:
+        yield self.more.load(self.more.displaced()) | next(self.load_last(), {})
+
     def note_strokes(self, event: Event) -> bool:
         """Keeps them in the run's folder, if they have changed, and says whether they have."""
         if (strokes := self.editor.strokes(event.values)) == self.sketch.strokes:
             return False
         self.sketch = replace(self.sketch, strokes=strokes)
         keep_sketch(self.sketch if strokes else self._loaded, self.bench.run.folder)
+        self.more.keep_as_own(*self.more.places)
         return True

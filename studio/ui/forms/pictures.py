@@ -79,7 +79,7 @@ class PictureTrial:
             sketch_pad.more.listen()
             canvas = sketch_pad.editor.canvas
             bench.on([self.blank.click, canvas.clear], lambda _: self._load(Sketch()), outputs=pad, tries=False)
-            bench.on([sketch_pad.back.click], lambda _: sketch_pad.load_last(), outputs=pad, tries=False)
+            bench.on([sketch_pad.back.click], lambda _: sketch_pad.go_back(), outputs=pad, tries=False)
             stroked = [*shown, sketch_pad.back]
             changed = [self.drop.input]  # static/editor.js fires it for the pad, and says why
             bench.on(changed, self._follow_stroke, (), stroked, editors=editors, trigger_mode="always_last")
@@ -143,6 +143,9 @@ class PictureTrial:
 
     def _dropped(self, event: Event) -> Iterator[Updates]:
         uploads = self.bench.site.uploaded(event.data.files)
+        if self.pad and (places := {str(n): n for n in self.pad.more.places}) and event.data.zone in places:
+            yield self.pad.more.take(places[event.data.zone], uploads)
+            return
         job = self.bench.record(event, uploads)
         yield from self._close_redraw()
         with suppress(InputError):  # the try reports it
@@ -174,9 +177,10 @@ class PictureTrial:
             yield {self.text: entry.text}
         if not self.pad:
             return
-        if clicked and entry and entry.results and entry.results[0].more_inputs:
-            yield self.pad.more.load_result(entry, entry.results[0], shared_only=len(entry.inputs) > 1)
-        if not clicked and (later := next(self.pad.load_last(after=entry.created if entry else 0), None)):
+        if clicked and entry:
+            yield self.pad.more.load_results(entry, entry.results, shared_only=len(entry.inputs) > 1)
+        single = entry if entry and len(entry.inputs) == 1 else None  # a batch has nothing to put on the pad
+        if not clicked and (later := next(self.pad.load_last(after=single.created if single else 0), None)):
             yield later
-        elif entry and len(entry.inputs) == 1:
-            yield self.pad.load_input(entry, entry.inputs[0])
+        elif single:
+            yield self.pad.load_input(single, single.inputs[0])

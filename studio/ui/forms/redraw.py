@@ -49,7 +49,7 @@ class Redraw:
         yield {self.box: gr.update(visible=True)} | self.editor.showing(to_paint_on(entry.path(result.file)))
         for input in entry.inputs:
             if self.pad and input.file == result.input:
-                yield self.pad.load_input(entry, input) | self.pad.more.load_result(entry, result)
+                yield self.pad.more.load_results(entry, [result]) | self.pad.load_input(entry, input)
 
     def _look_of(self, entry: Entry, result: Result, event: Event) -> dict[str, Any]:
         """One of several results has a prompt and a colouring of its own. They hold until the user changes a field."""

@@ -8,7 +8,8 @@ let waiting = 0;
 let timer;
 let offline;
 try {
-  state = JSON.parse(localStorage.getItem(STORED)) ?? {};
+  // A reload keeps this tab's own view, whichever tab stored one last. A new tab starts from the last.
+  state = JSON.parse(sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED)) ?? {};
 } catch {
   // Storage is off or holds rubbish; the server's defaults will do.
 }
@@ -36,7 +37,7 @@ async function showOffline() {
 function show(reply) {
   state = reply.state;
   try {
-    localStorage.setItem(STORED, JSON.stringify(state));
+    for (const storage of [sessionStorage, localStorage]) storage.setItem(STORED, JSON.stringify(state));
   } catch {
     // Only a reload's selection is lost.
   }
@@ -103,7 +104,7 @@ function act(element, values) {
   ask(element.dataset.do, { ...JSON.parse(element.dataset.arguments), ...values });
 }
 
-async function receive(zone, gathering) {
+async function receive(zone, gathering, part = zone.dataset.zone ?? "") {
   const stop = new AbortController();
   const view = zone.closest("[data-view]");
   const shown = JSON.parse(zone.dataset.arguments ?? "{}"); // another dataset may be on the screen when the upload ends
@@ -115,7 +116,7 @@ async function receive(zone, gathering) {
     if (!files.length) throw new Error("There were no files in what was dropped.");
     stop.signal.throwIfAborted();
     const report = (share) => (box.firstChild.textContent = `Uploading ${files.length.toLocaleString()} files: ${Math.round(100 * share)}%`);
-    const dropped = { ...shown, files: await send(files, report, stop.signal), zone: zone.dataset.zone ?? "" };
+    const dropped = { ...shown, files: await send(files, report, stop.signal), zone: part };
     if (zone.dataset.drop) ask(zone.dataset.drop, dropped);
     else signal(view, "upload", dropped);
   } catch (error) {
@@ -174,15 +175,17 @@ document.addEventListener("input", ({ target }) => {
 
 // A drop anywhere on a tab counts, and none may make the browser leave the studio to show the file.
 const zoneAt = (event) => event.target.closest?.("[data-drop]") ?? document.querySelector(`[data-view^="${state.tab}"] [data-drop]`);
-for (const name of ["dragover", "dragleave", "drop"]) {
+for (const name of ["dragenter", "dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
     if (!event.dataTransfer?.types.includes("Files")) return;
     event.preventDefault();
     document.querySelectorAll(".over-it").forEach((zone) => zone.classList.remove("over-it"));
-    if (event.target.closest?.("#more-inputs")) return; // each place there takes its own drops
-    if (name === "dragover") zoneAt(event)?.classList.add("over-it");
-    if (name === "drop" && zoneAt(event)) receive(zoneAt(event), droppedFiles(event.dataTransfer));
-  });
+    // Gradio would empty the place of another input before it knows whether the drop is one sound picture.
+    const place = event.target.closest?.("#more-inputs > [id^=input]");
+    if (place) event.stopPropagation();
+    if (name === "dragover") (place ?? zoneAt(event))?.classList.add("over-it");
+    if (name === "drop" && zoneAt(event)) receive(zoneAt(event), droppedFiles(event.dataTransfer), place?.id.replace("input", ""));
+  }, true);
 }
 
 ask();
