@@ -12,12 +12,23 @@ function lighten(app) {
   }));
 }
 
+// The editor measures its place before it starts, and misses a change of size while it does, as when the components
+// under it arrive. This measures again as soon as the canvas is in that place, before a picture is fitted to it.
+function measureAgain(app) {
+  new MutationObserver((_, observer) => {
+    const place = app.renderer && app.canvas.parentElement;
+    if (place || !app.renderer) observer.disconnect();
+    if (place?.clientHeight) app.renderer.resize(place.clientWidth, place.clientHeight);
+  }).observe(document.body, { childList: true, subtree: true });
+}
+
 Object.defineProperty(globalThis, "__PIXI_APP__", {
   configurable: true,
   set(app) {
     const init = app.init.bind(app);
     app.init = async (options) => {
       await init({ ...options, backgroundColor: 0, backgroundAlpha: 0, antialias: false });
+      measureAgain(app);
       app.ticker.addOnce(() => lighten(app));
     };
   },
