@@ -191,7 +191,7 @@ def judge(scores: Scores, criterion: Criterion, training: Sequence[Row] = (), ad
         found = Verdict("overfitting", f"Overfitting since step {best:,}", f"{said} {since}")
     else:
         found = _trend(costs, _gain(criterion.cost(scores[0][criterion.metric]), costs[at]), said)
+    ignored = _ignored(scores[at], criterion)
     if not found.harmed:
-        ignored = _ignored(scores[at], criterion)
-        found = _with_unjudged(_naming_ignored(found, ignored), scores[at], ignored)
-    return _dated(found, at, last, training)
+        found = _naming_ignored(found, ignored)
+    return _dated(_with_unjudged(found, scores[at], ignored), at, last, training)

@@ -120,8 +120,9 @@ def test_the_verdict_names_the_input_that_is_ignored(figures, title, usable):
     assert (verdict.title, verdict.usable, verdict.good) == (title, usable, title == "Improved")
 
 
-def test_an_input_that_all_pairs_share_is_said_not_to_be_judged():
-    shared, own = (judge(scores(1, 0.5, **figures), Criterion()).message for figures in (TWO, TWO | SECOND_USED))
+@pytest.mark.parametrize("loss", [0.5, 1, 1.2])
+def test_an_input_that_all_pairs_share_is_said_not_to_be_judged(loss):
+    shared, own = (judge(scores(1, loss, **figures), Criterion()).message for figures in (TWO, TWO | SECOND_USED))
     assert ("Every pair has the same input 2" in shared, "Every pair" in own) == (True, False)
 
 
