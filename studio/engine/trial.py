@@ -16,16 +16,23 @@ class LeadingInput(NamedPath):
 
     more: Mapping[int, NamedPath]
     """The other inputs, by their numbers. It is itself the one whose number is missing."""
+    result_name: str
+    """Its name without a folder that only says which input it is."""
 
     @classmethod
-    def of(cls, picture: NamedPath, more: Mapping[int, NamedPath]) -> Self:
+    def of(cls, picture: NamedPath, more: Mapping[int, NamedPath], result_name: str = "") -> Self:
         leading = cls(picture, picture.name)
         leading.more = dict(sorted(more.items()))
+        leading.result_name = result_name or picture.name
         return leading
 
 
 def more_inputs_of(input: str) -> Mapping[int, NamedPath]:
     return input.more if isinstance(input, LeadingInput) else {}
+
+
+def result_name_of(input: NamedPath) -> str:
+    return input.result_name if isinstance(input, LeadingInput) else input.name
 
 
 def all_inputs_of(input: str, count: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -12,7 +12,9 @@ from studio.data.intake import Intake, is_zip
 from studio.data.local import open_path
 from studio.data.named import NamedPath, PortableNames, relative_name
 from studio.data.pictures.decode import UnreadableError, decode, is_picture
+from studio.data.pictures.names import natural
 from studio.data.source import check_depth, is_clutter
+from studio.engine.trial import result_name_of
 from studio.errors import InputError
 from studio.files import link_or_copy, replace, safe_name, unused_path
 from studio.progress import Progress
@@ -36,20 +38,24 @@ class Batch:
     def filed(self, made: Iterable[Path], folder: Path) -> dict[Path, NamedPath | None]:
         """Moves results to their inputs' names and folders within `folder`. Gives the input of each, if it has one."""
         inputs = {safe_name(Path(picture).stem): picture for picture in self.pictures}
-        stems = Counter(PurePosixPath(picture.name).with_suffix("") for picture in self.pictures)
+        stems = Counter(PurePosixPath(result_name_of(picture)).with_suffix("") for picture in self.pictures)
         names, found = PortableNames(), dict[Path, NamedPath | None]()
-        portable = {picture.name: PurePosixPath(names.take(picture.name)) for picture in self.pictures}
+        portable = {picture.name: PurePosixPath(names.take(result_name_of(picture))) for picture in self.pictures}
         for path in made:
             stem, _, rest = path.stem.rpartition(_MARK)
             if picture := inputs.get(stem):
                 name = portable[picture.name]
-                shared = stems[PurePosixPath(picture.name).with_suffix("")] > 1  # as tray.jpg and tray.png
+                shared = stems[PurePosixPath(result_name_of(picture)).with_suffix("")] > 1  # as tray.jpg and tray.png
                 stem = f"{name.stem}{name.suffix.replace('.', '_') if shared else ''}{_MARK}{rest}"
                 if path != folder / name.parent / f"{stem}{path.suffix}":
                     (folder / name.parent).mkdir(parents=True, exist_ok=True)
                     replace(path, path := unused_path(folder / name.parent, stem, path.suffix))
             found[path] = picture
         return found
+
+
+def _in_order(files: Mapping[str, Path]) -> list[Upload]:
+    return sorted(files.items(), key=lambda one: natural(one[0]))
 
 
 def _checked(files: Sequence[Upload], left_out: dict[str, str], scratch: Path, progress: Progress) -> Batch:
@@ -93,7 +99,7 @@ def batch_of_paths(paths: Sequence[str | Path], progress: Progress) -> Iterator[
             if not (path := Path(os.path.abspath(given.expanduser()))).exists():
                 raise InputError(f"The input {given} does not exist.")
             try:
-                found[path] = stack.enter_context(open_path(path, progress)).files
+                found[path] = dict(_in_order(stack.enter_context(open_path(path, progress)).files))
                 if not any(map(is_picture, found[path])):
                     raise InputError(f"There are no pictures in {given}.")
             except InputError as error:
@@ -128,6 +134,6 @@ def batch_of_uploads(uploads: Sequence[Upload], scratch: Path, progress: Progres
                 intake.keep(name, file)
         except InputError as error:
             left_out[name] = str(error)
-    batch = _checked([*intake.files.items()], left_out, scratch, progress)
+    batch = _checked(_in_order(intake.files), left_out, scratch, progress)
     batch.is_one_file = len(uploads) == 1 and is_picture(uploads[0][0])
     return batch

@@ -1,12 +1,12 @@
 """Finds the other inputs of each picture that a run with several inputs is tried on."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from studio.data.named import NamedPath
-from studio.data.pictures.input_sets import match_inputs, sort_inputs
+from studio.data.pictures.input_sets import match_inputs, sort_inputs, without_input_folder
 from studio.data.pictures.names import Name, parse
 from studio.data.snapshot import read_snapshot
 from studio.engine.trial import LeadingInput
@@ -72,6 +72,8 @@ class _Column:
     pictures: Mapping[str, NamedPath]
     names: list[Name]
     serves_all: bool = False
+    spare: NamedPath | None = None
+    """It serves whatever none of them is named like."""
 
     @classmethod
     def of(cls, batch: Batch) -> "_Column":
@@ -79,8 +81,8 @@ class _Column:
         return cls(pictures, [*map(parse, pictures)], batch.is_one_file)
 
 
-def _joined(columns: Mapping[int, _Column], lead: int, batch: Batch) -> None:
-    """Fills the batch with each leading picture that has all of its other inputs."""
+def _joined(columns: Mapping[int, _Column], lead: int, batch: Batch, together: bool) -> None:
+    """Fills the batch with each leading picture that has all of its other inputs. They may have come `together`."""
     first, others = columns[lead], {number: column for number, column in sorted(columns.items()) if number != lead}
     matches = {
         number: {name.name: [*column.pictures] for name in first.names}
@@ -90,20 +92,24 @@ def _joined(columns: Mapping[int, _Column], lead: int, batch: Batch) -> None:
     }
     reasons = {}
     for name in (one.name for one in first.names):
-        found = {number: each[name] for number, each in matches.items()}
-        if unsure := next((number for number, names in found.items() if len(names) != 1), None):
+        found = {
+            number: [column.pictures[one] for one in matches[number][name]] or [*filter(None, [column.spare])]
+            for number, column in others.items()
+        }
+        if unsure := next((number for number, pictures in found.items() if len(pictures) != 1), None):
             reasons[name] = f"no picture of input {unsure} is named like it"
             if found[unsure]:
-                reasons[name] = f"its input {unsure} could be {' or '.join(found[unsure][:3])}"
+                reasons[name] = f"its input {unsure} could be {' or '.join(one.name for one in found[unsure][:3])}"
         else:
-            more = {number: others[number].pictures[names[0]] for number, names in found.items()}
-            batch.pictures.append(LeadingInput.of(first.pictures[name], more))
+            more = {number: pictures[0] for number, pictures in found.items()}
+            result_name = without_input_folder(name) if together else name
+            batch.pictures.append(LeadingInput.of(first.pictures[name], more, result_name))
     if not batch.pictures:
         advice = "Name the inputs of one result alike, or give a single picture that serves them all."
         raise InputError(*(f"{name}: {reason}." for name, reason in [*reasons.items()][:10]), advice)
     for number, column in others.items():
-        used = {one.more[number].name for one in batch.pictures if isinstance(one, LeadingInput)}
-        for name in (one.name for one in column.names if one.name not in used):
+        used = {one.more[number] for one in batch.pictures if isinstance(one, LeadingInput)}
+        for name in (one.name for one in column.names if column.pictures[one.name] not in used):
             key = f"{name} (input {number})" if name in first.pictures else name
             reasons[key] = f"it goes with no picture of input {lead} that could be used"
     batch.left_out |= reasons
@@ -116,11 +122,20 @@ def with_more_inputs(run: Run, batch: Batch, given: Mapping[int, Batch], waiting
     main, pictures = main_number(run, given), {picture.name: picture for picture in batch.pictures}
     within = sort_inputs([*pictures], kinds, main, by_endings=waiting or len(given) < len(kinds) - 1)
     _check_range(run, within.by_number)
+    together, lead = len(within.by_number) > 1, leading_number(kinds)
+    if lead in given and not together:
+        raise InputError(
+            f"In the run {run.name}, the pictures that come without a number are input {lead}, which the result is "
+            f"named after. Leave out --input{lead}, and give input {main}{', the reference,' * kinds[main - 1]} with "
+            f"--input{main}, or in Python with more_inputs={{{main}: ...}}."
+        )
     joined = Batch(left_out=batch.left_out | dict.fromkeys(within.others, "it is not named as one of the inputs"))
     columns = {number: _Column(pictures, names) for number, names in within.by_number.items()}
     joined.matched = {*pictures.values()}
     for number, own in given.items():
-        if not (waiting and number in columns):
+        if waiting and number in columns:
+            columns[number] = replace(columns[number], spare=own.pictures[0])
+        else:
             replaced = within.by_number.get(number, ())
             joined.left_out |= own.left_out | {one.name: f"another input {number} was given" for one in replaced}
             columns[number] = _Column.of(own)
@@ -130,7 +145,7 @@ def with_more_inputs(run: Run, batch: Batch, given: Mapping[int, Batch], waiting
             f"{(_BY_PLACE if waiting else _BY_FLAG).format(missing)}. Or give one folder that holds control1/, "
             "control2/ and so on, with the pictures of one result named alike."
         )
-    _joined(columns, leading_number(kinds), joined)
+    _joined(columns, lead, joined, together)
     return joined
 
 

@@ -47,7 +47,7 @@ def test_sweep_two_learning_rates_compare_them_and_export_the_recommended_checkp
     user.upload(inputs, "[data-view=use_drop]")
     user.upload(inputs[:2], "[data-view=use_drop]")  # before the first batch is done
     expect(user.see(".history .tile")).to_have_count(3)
-    user.see(".history .tile", "6 inputs").click()
+    user.see(".history .tile", "6 pictures").click()
     expect(user.see("#results img")).to_have_count(6)
     assert zipfile.ZipFile(user.saved(f"Save all {len(inputs)}").path()).namelist() == [
         f"{one.stem}_output.png" for one in inputs

@@ -156,6 +156,7 @@ def test_a_batch_gives_the_same_results_however_its_inputs_come(two, tmp_path, m
 
     monkeypatch.chdir(tmp_path)
     by_folders, left_out = applied("both")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a_output.png", "b_output.png"]
     matched, unused = applied("plans", "--input2", "materials.zip")
     shared, nothing = applied("plans", "--input2", "both/control2/a.png")
 
@@ -229,16 +230,33 @@ def test_the_history_keeps_every_input_and_draws_the_same_again(two, tmp_path):
         assert matched.path(first.file).read_bytes() == again.path(second.file).read_bytes()
 
 
+def test_a_waiting_picture_serves_what_a_batch_leaves_without_one_and_the_batch_is_in_order(two, tmp_path):
+    own = {f"new/control1/site{n}.png": shapes(n) for n in (10, 2, 9)}
+    own |= {f"new/control2/site{n}.png": material(n) for n in (9, 10)}
+    write(tmp_path, own | {"oak.png": material(30)})
+    uploads, waiting = [(name, tmp_path / name) for name in own], {2: ("oak.png", tmp_path / "oak.png")}
+
+    entry = two.studio.tries.record(two.run, uploads, more_inputs=waiting).result()
+
+    assert [(one.name, one.more_inputs[2]) for one in entry.results] == [
+        ("new/site2_output.png", "inputs2/oak.png"),
+        ("new/site9_output.png", "inputs2/new/control2/site9.png"),
+        ("new/site10_output.png", "inputs2/new/control2/site10.png"),
+    ]
+    assert (entry.left_out, {name for name, _ in inputs_of(entry)}) == ({}, {*own})
+
+
 def test_the_input_that_lines_up_leads_even_if_it_is_the_second(studio, quick, asked, tmp_path):
     swapped = {name.replace("l1", "l9").replace("l2", "l1").replace("l9", "l2"): one for name, one in files(8).items()}
     run = trained(studio, "pairs-starter", write(tmp_path / "data", swapped), quick)
     new = write(tmp_path / "new", {"plan.png": shapes(0, (48, 72)), "oak.png": Image.new("RGB", (90, 30), "red")})
     assert references(run) == (True, False)
 
-    for main, more in (("plan.png", {1: new / "oak.png"}), ("oak.png", {2: new / "plan.png"})):
-        (made,) = studio.apply(run, [new / main], tmp_path / main, more_inputs=more).result()
-        assert (made.name, Image.open(made).size) == ("plan_output.png", (48, 72))
-        assert asked[-1].inputs[0].getpixel((5, 5)) == (255, 0, 0)
+    (made,) = studio.apply(run, [new / "plan.png"], tmp_path / "out", more_inputs={1: new / "oak.png"}).result()
+    assert (made.name, Image.open(made).size) == ("plan_output.png", (48, 72))
+    assert asked[-1].inputs[0].getpixel((5, 5)) == (255, 0, 0)
+    with pytest.raises(InputError, match="Leave out --input2, and give input 1, the reference, with --input1"):
+        studio.apply(run, [new / "plan.png"], tmp_path / "out", more_inputs={2: new / "oak.png"}).result()
     assert studio.tries.record(run, [], grid=True).result().results[0].more_inputs.keys() == {1}
 
 

@@ -109,6 +109,15 @@ def sort_inputs(names: Sequence[str], references: Sequence[bool], main: int, by_
     return SortedInputs(dict(by_number), [name for name in names if name not in used])
 
 
+def without_input_folder(name: str) -> str:
+    """A result that was put into control1/ would pass for an input."""
+    *folders, file = name.split("/")
+    for at in reversed(range(len(folders))):
+        if INPUT_FOLDER.fullmatch(folders[at]) or folder_role(folders[at]) == "input":
+            return "/".join([*folders[:at], *folders[at + 1 :], file])
+    return name
+
+
 def _scenes(column: Sequence[Name]) -> Iterator[list[str]]:
     """For each, what its scene may be called. A word that all of them end in, as in a_wood.png, is not part of that."""
     is_common = len({fold(found[0]) if (found := _ENDING.search(name.stem)) else "" for name in column}) == 1

@@ -90,7 +90,7 @@ def _on_show(page: Page, run: Run, entry: Entry) -> dict[str, Any]:
 def view(page: Page, run: Run) -> dict[str, Any]:
     def tile(entry: Entry) -> dict[str, Any]:
         found, count = entry.pictures, len(entry.inputs)
-        words = plural(count, "input") if count > 1 else entry.inputs[0].name if count else entry.text
+        words = plural(count, "picture") if count > 1 else entry.inputs[0].name if count else entry.text
         return {
             "entry": entry,
             "title": "Quick look" if entry.live else step_text(entry),
