@@ -34,7 +34,11 @@ class Tally:
     def reasons(self) -> str:
         if len(self.left_out) == 1:
             return next(iter(self.left_out))
-        return "; ".join(f"{count:,} {reason}" for reason, count in self.left_out.most_common())
+        # "a second caption" cannot follow a number as it is.
+        return "; ".join(
+            f"{count:,} {'as ' * reason.startswith(('a ', 'an ', 'the '))}{reason}"
+            for reason, count in self.left_out.most_common()
+        )
 
     @property
     def sentence(self) -> str:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_GENERAL_KINDS = {"other-recipe", "inputs", "further-input", "replaced", "proposal", "direction"}
+_GENERAL_EDITS = {"input_count", "masks_as_inputs", "derive"}
 
 Edit = dict[str, Any]
 """One change made by hand, as it is stored: `{"op": ..., ...}`."""
@@ -42,6 +44,15 @@ class Finding:
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def general_first(findings: list[Finding]) -> list[Finding]:
+    """For a list in pages. One choice about the whole dataset may settle many findings about single files."""
+
+    def is_general(finding: Finding) -> bool:
+        return finding.kind in _GENERAL_KINDS or any(fix.edit.get("op") in _GENERAL_EDITS for fix in finding.fixes)
+
+    return sorted(findings, key=lambda finding: not is_general(finding))
 
 
 def some(names: list[str], most: int = 3) -> str:

@@ -30,6 +30,8 @@ def test_each_input_has_a_zone_and_a_reference_is_shown_whole_and_can_be_correct
         user.upload(sorted(folder.iterdir()), f"[data-zone={zone}]")
         expect(user.see("#layout")).to_contain_text(said)
     expect(user.see("[data-kind=missing-input]")).to_contain_text("Input 2 is missing for the target 3.png")
+    expect(user.see("[data-key=filters] .segments")).to_contain_text("Left out 1")
+    expect(user.see("[data-key=filters] .segments")).not_to_contain_text("Excluded")
 
     user.see("summary", "Add files").click()
     expect(user.see(".input-zones b")).to_have_text(["Input 1", "Input 2", "+ Input 3"])
@@ -43,8 +45,12 @@ def test_each_input_has_a_zone_and_a_reference_is_shown_whole_and_can_be_correct
     for width in (390, 1366):
         user.page.set_viewport_size({"width": width, "height": 768})
         assert min(picture.bounding_box()["width"] for picture in user.see(".apart .picture").all()) > 100
+    user.press("As the model sees it")
+    expect(user.see(".files")).to_contain_text("stretch this reference")
+    user.press("Wipe")
 
     user.press("Input 2 should line up")
+    expect(user.see(".findings [data-kind]").first).to_contain_text("Make input 2 a reference")
     expect(user.see(".wipe .tag")).to_have_text(["Input 2", "Target"])
     expect(user.see("[data-kind=shape]")).to_have_count(4)
     user.press("Undo")

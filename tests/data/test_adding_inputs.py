@@ -87,6 +87,8 @@ def test_a_shared_reference_serves_later_pairs_unless_they_bring_their_own(keep)
     assert "a/reference/brick.png serves 6 pairs" in found(kept.report, "inputs")[0].message
     kept.add(drawn("a/sketch/{}.png a/reference/stone.png a/render/{}.png", [7, 8])[0], None)
     assert seconds(kept) == ["a/reference/brick.png"] * 6 + ["a/reference/stone.png"] * 2
+    kept.add({"reference/slate.png": material(9)}, None)
+    assert seconds(kept) == ["reference/slate.png"] * 8
 
 
 @pytest.mark.parametrize("name", ["b.jpg", "B.jpg"])

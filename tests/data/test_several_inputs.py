@@ -14,6 +14,7 @@ from studio.data.pictures.cleaned import write_cleaned
 from studio.data.pictures.input_joining import Joiner
 from studio.data.pictures.input_names import read_input_names
 from studio.data.pictures.names import parse
+from studio.data.report import general_first
 from studio.errors import InputError
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
@@ -34,6 +35,8 @@ LAYOUTS = [
     "condition_0/{}.png condition_1/{}.png gt/{}.png",
     "control9/{}.png control10/{}.png target/{}.png",
     "sketch/{}.png reference/{}.png render/{}.png",
+    "drawings/{}.png materials/{}.png renders/{}.png",
+    "{}_drawing.png {}_material.png {}_render.png",
     "ref1/{}.png ref2/{}.png target/{}.png",
     "control1/{}_render.png control2/{}_render.png target/{}_render.png",
     "control/{}_0.png control/{}_1.png control/{}_2.png images/{}.jpg",
@@ -317,6 +320,32 @@ def test_what_an_input_is_can_be_corrected_and_undone(keep):
     assert kept.report.files_left_out.keys() == {f"control2/{n}.png" for n in range(4)}
     with pytest.raises(InputError, match="single input"):
         kept.edit(op="reference", input=1)
+
+
+def test_any_one_input_can_be_kept_alone(keep):
+    files, examples = drawn("control2/{}.png control1/{}.png target/{}.png")
+    kept = keep(files)
+    assert "Input 2 is from control2/." in kept.report.layout
+    kept.edit(**fix(kept.report, "Use only input 2"))
+    assert (examples_of(kept.report), problems(kept.report)) == ([[own[0], own[2]] for own in examples], [])
+    assert kept.report.files_left_out == {own[1]: "an input that is not used" for own in examples}
+    with pytest.raises(InputError, match="an input that is not used would become the target"):
+        kept.edit(op="swap")
+    with pytest.raises(InputError, match="no input 3"):
+        kept.edit(op="only_input", input=3)
+    kept.edit(**fix(kept.report, "Use 2 inputs"))
+    assert references_of(kept.report) == [True, False]
+
+
+def test_the_choices_about_the_whole_dataset_come_before_the_findings_about_its_files(tmp_path):
+    report = read(tmp_path, drawn()[0], {"op": "reference", "input": 2, "on": False})
+    assert [finding.kind for finding in general_first(report.findings)][:2] == ["inputs", "shape"]
+
+
+def test_the_reasons_for_leaving_files_out_can_follow_their_numbers(tmp_path):
+    files = drawn()[0]
+    files["control2/nine.png"] = files.pop("control2/3.png")
+    assert read(tmp_path, files).account[0].reasons == "2 for lack of an input; 1 as an input that is not used"
 
 
 def lined_up(count=5):

@@ -47,6 +47,7 @@ class Edited(Editing[Item]):
         self.directed: dict[str, bool] = {}
         """The pairs whose direction the user has chosen, and whether they have also said that it is right."""
         self.input_count: int | None = None
+        self.only_input: int | None = None
         self.references: dict[int, bool] = {}
         """By an input's place, from 1: whether the user has made it a reference."""
         self.given: dict[str, dict[int, Picture]] = defaultdict(dict)
@@ -183,6 +184,8 @@ class Swap(_OnExamples):
         """Of several inputs, the one that was paired with the target changes places with it, and the others stay."""
         if state.outcome and any(state.outcome.get(state.leading(item)) for item in self.concerns(state)):
             raise InputError("These pairs cannot be swapped, since a reference would become the target.")
+        if state.outcome and any(state.leading(item) not in state.outcome for item in self.concerns(state)):
+            raise InputError("These pairs cannot be swapped, since an input that is not used would become the target.")
         return super().pinned(state)
 
     def basis(self, example: Item) -> str:
@@ -333,7 +336,23 @@ class InputCount(EditKind):
     count: int = Field(ge=1, le=MAX_INPUTS)
 
     def apply(self, state: Edited) -> None:
-        state.input_count = self.count
+        state.input_count, state.only_input = self.count, None
+
+
+class OnlyInput(EditKind):
+    """Uses one input alone, whichever its number."""
+
+    words = "the choice of one input"
+    op: Literal["only_input"]
+    input: int = Field(ge=1)
+
+    def pinned(self, state: Edited) -> Edit:
+        if self.input not in {*state.further.values(), *map(state.leading, state.items.values())}:
+            raise InputError(f"These pairs have no input {self.input}.")
+        return super().pinned(state)
+
+    def apply(self, state: Edited) -> None:
+        state.input_count, state.only_input = 1, self.input
 
 
 class Ignore(EditKind):
@@ -357,6 +376,7 @@ PAIR_EDITS: Kinds = (
     Align,
     Reference,
     InputCount,
+    OnlyInput,
     *PAIR_CHOICES,
 )
 

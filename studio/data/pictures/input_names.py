@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import NamedTuple
 
 from studio.data.limits import MAX_INPUTS
@@ -24,6 +25,10 @@ INPUT_WORD = re.compile(rf"(?:(?P<base>.*?)[-_. ])?{_KIND}", re.IGNORECASE)
 INPUT_PREFIX = re.compile(
     rf"(?:(?:{_INPUT})|(?P<reference>{_REFERENCE}))(?P<number>\d+)?[-_. ](?P<base>.+)", re.IGNORECASE
 )
+# Beside only one other kind of picture, a drawing may as well be what is to be made.
+_DRAWING = r"(?:(?:line[-_ ]?)?drawing|outline|scribble|wireframe)s?"
+_DRAWING_FOLDER = re.compile(_DRAWING, re.IGNORECASE)
+_DRAWING_WORD = re.compile(rf"(?:(.*?)[-_. ])?{_DRAWING}", re.IGNORECASE)
 SERIES = re.compile(r"(.+)_(\d+)")
 _TARGETS = re.compile(r"(?:^|/)(?:target|output|result|render)s?[-_ ]?0*(\d+)(?:/|$)", re.IGNORECASE)
 _BARE = -1
@@ -89,6 +94,17 @@ def kinds_of(names: Sequence[Name]) -> dict[str, list[Name]]:
 
 def _as_input(name: Name, folders: Sequence[str], stem: str) -> Name:
     return replace(parse("/".join([*folders, f"{stem}.{name.suffix}"])), name=name.name, folder=name.folder)
+
+
+def _as_drawing(name: Name) -> Name | None:
+    *folders, last = name.folder.split("/")
+    if sure_role(name):
+        return None
+    if _DRAWING_FOLDER.fullmatch(last):
+        return _as_input(name, [*folders, "input"], name.stem)
+    if found := _DRAWING_WORD.fullmatch(name.stem):
+        return _as_input(name, [*folders, last] if last else [], f"{found[1]}_input" if found[1] else "input")
+    return None
 
 
 def _slot_of(found: re.Match[str] | None) -> _Slot | None:
@@ -190,8 +206,23 @@ class _Reader:
                 self.homes[read.scope][slot].append(read)
             else:
                 self._others.append(read)
+        self._find_drawings()
         self._scenes = {fold(stem) for name in self._others for stem in (name.stem, name.base)}
         self._pairs = len({(name.scope, fold(name.base)) for name in self._others})
+
+    def _find_drawings(self) -> None:
+        """With a reference and a target that are named as such, a scene's drawing can only be its first input."""
+        homes = {home for home, columns in self.homes.items() if any(slot.reference for slot in columns)}
+        led = (name for home in homes for slot, own in self.homes[home].items() if not slot.reference for name in own)
+        wanting = {(n.scope, fold(n.base)) for n in self._others if n.scope in homes and sure_role(n) == "target"}
+        wanting -= {(name.scope, fold(name.base)) for name in led}
+        if wanting:
+            others, self._others = self._others, []
+            for name in others:
+                if (read := _as_drawing(name)) and (read.scope, fold(read.base)) in wanting:
+                    self.homes[read.scope][_Slot(False, _BARE)].append(read)
+                else:
+                    self._others.append(name)
 
     def _shared(self, names: Iterable[Name]) -> set[str]:
         """Of one input's pictures. Once most pairs have their own, a first lone one is more likely misnamed."""
@@ -206,8 +237,8 @@ class _Reader:
                 own += 1 + len(more)
         return shared
 
-    def _are_few(self, count: int) -> bool:
-        return not count or 2 * count < self._pairs
+    def _are_few(self, own: int) -> bool:
+        return not own or 2 * own < self._pairs
 
     def _is_shared(self, names: list[Name]) -> bool:
         """A shared picture is this input of most pairs."""
@@ -303,10 +334,14 @@ class _Reader:
         for home in sorted(above & self.homes.keys()):
             inside = [self.homes[own] for own in below if own[: len(home)] == home]
             taken = (self.found.numbers.get(names[0].name, 1) for columns in inside for names in columns.values())
-            lone = [names for slot, names in sorted(self.homes[home].items()) if slot.reference or slot.number > 1]
-            for number, names in enumerate(filter(self._is_shared, lone), max(taken) + 1):
-                self.found.add(names, number)
-                self.found.shared |= self._shared(names)
+            free = count(max(taken) + 1)
+            for slot, names in sorted(self.homes[home].items()):
+                if (slot.reference or slot.number > 1) and self._is_shared(names):
+                    # Where a set below shares a picture of the same kind, this one is no further input beside it.
+                    below_it = (name.name for columns in inside for name in columns.get(slot, ()))
+                    same = [self.found.numbers[name] for name in below_it if name in self.found.shared]
+                    self.found.add(names, same[0] if same else next(free))
+                    self.found.shared |= self._shared(names)
 
     def by_zones(self) -> None:
         lead = min((self.found.numbers[name] for name in self.found.leading), default=1)

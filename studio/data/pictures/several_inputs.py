@@ -9,12 +9,12 @@ from studio.data.limits import MAX_INPUTS
 from studio.data.pictures.edits import Edited
 from studio.data.pictures.measure import Measurer
 from studio.data.pictures.model import Item, Picture
-from studio.data.pictures.names import natural
+from studio.data.pictures.names import in_zone, natural
 from studio.data.pictures.references import UNLIKE, Kind, kind_of_input
 from studio.data.report import Finding, Fix, some
 from studio.text import plural
 
-LACKING = "without one of its inputs"
+LACKING = "for lack of an input"
 REPLACED = "replaced by another picture"
 Inputs = dict[int, Picture]
 
@@ -79,7 +79,8 @@ class SeveralInputs:
     @property
     def reasons(self) -> dict[str, str]:
         """For the account, of the inputs that no example uses."""
-        return dict.fromkeys(self._replaced, REPLACED)
+        spare = (p.name for own in self._inputs.values() for number, p in own.items() if number not in self._numbers)
+        return dict.fromkeys(spare, "an input that is not used") | dict.fromkeys(self._replaced, REPLACED)
 
     def _without_leading_input(self, lone: set[str]) -> dict[str, list[str]]:
         """The targets that made no pair, each with the further inputs that are named after it."""
@@ -96,6 +97,8 @@ class SeveralInputs:
         return {target: files for target, files in named.items() if files and target not in paired}
 
     def _numbers_in_use(self) -> list[int]:
+        if (only := self._state.only_input) and only in self._have:
+            return [only]
         if self._state.input_count:
             return sorted(self._have)[: self._state.input_count]
         # A few stray files must not put most of the pairs out of use.
@@ -133,7 +136,19 @@ class SeveralInputs:
             which = f"of which input {places[0]} is a reference"
         else:
             which = f"of which inputs {', '.join(places[:-1])} and {places[-1]} are references"
-        return f" Each has {len(self._kinds)} inputs, {which}." if self._kinds else ""
+        return (f" Each has {len(self._kinds)} inputs, {which}." if self._kinds else "") + "".join(self._folders())
+
+    def _folders(self) -> Iterator[str]:
+        """How the pairs were matched tells only of the leading input's folder."""
+        layout = self._state.layout
+        told = {name.folder.rpartition("/")[2] + "/" for name in layout.inputs.leading.values()}
+        for place, number in enumerate(self._numbers, 1):
+            names = (self._inputs[item.key][number].name for item in self._complete)
+            own = [layout.names[name] for name in names if name in layout.inputs.further]
+            folders = {name.folder.rpartition("/")[2] + "/" for name in own if name.folder and not in_zone(name)}
+            if folders := folders - told:
+                which = f"Input {place}" if self._kinds else "The input in use"
+                yield f" {which} is from {some(sorted(folders))}{' and its zone' * any(map(in_zone, own))}."
 
     def _sharing(self) -> Iterator[str]:
         shared = self._state.layout.inputs.shared
@@ -166,14 +181,17 @@ class SeveralInputs:
             fixes.append(Fix(label, {"op": "reference", "input": place, "on": not kind.reference}))
         fewer = len(parts) - 1
         parts += self._sharing()
-        fixes.append(_use(fewer, "Use only input 1" if fewer == 1 else f"Use only the first {fewer} inputs"))
+        for place, number in enumerate(self._numbers, 1):
+            fixes.append(Fix(f"Use only input {place}", {"op": "only_input", "input": number}))
+        if fewer > 1:
+            fixes.append(_use(fewer, f"Use only the first {fewer} inputs"))
         references = {"references": [kind.reference for kind in self._kinds.values()]}
         return Finding("inputs", "note", example.files[:-1], " ".join(parts), fixes=fixes, measures=references)
 
     def _lacking_findings(self) -> Iterator[Finding]:
         for place, items in sorted(self._lacking.items()):
             names = [item.target.ref for item in items]
-            message = _missing(place, names, listed=all(item.rows for item in items))
+            message = _missing(self._state.only_input or place, names, listed=all(item.rows for item in items))
             files = [name for item in items for name in item.files]
             fixes = [_use(place - 1, f"Use {plural(place - 1, 'input')} for all")] if place > 1 else []
             yield Finding("missing-input", "error", files, message, [item.key for item in items], fixes)
@@ -190,16 +208,17 @@ class SeveralInputs:
                 files = list(dict.fromkeys(own[number].name for own in self._inputs.values() if number in own))
                 count = f"{self._have[number]:,} of the {plural(len(self.items), 'pair')}"
                 why = "as you chose" if chosen else f"since it is there for only {count}"
-                fixes = [_use(place, f"Use {plural(place, 'input')}")]
+                wanted = max(place, sorted(self._have).index(self._numbers[-1]) + 1) if chosen else place
+                fixes = [_use(min(wanted, MAX_INPUTS), f"Use {plural(min(wanted, MAX_INPUTS), 'input')}")]
                 if place > MAX_INPUTS:
                     why, fixes = f"since a pair has at most {MAX_INPUTS}", []
-                message = f"A further input is not used, {why}: {some(files)}."
+                message = f"{f'Input {place}' if chosen else 'A further input'} is not used, {why}: {some(files)}."
                 yield Finding("unused", "note" if chosen else "warning", files, message, fixes=fixes)
         waiting = {name for files in self._unled.values() for name in files}
         if files := [picture.name for picture in self.orphans if picture.name not in waiting]:
             message = (
                 f"These further inputs belong to no pair, so they are left out: {some(files)}. "
-                "Name each like its target. A picture that is alone in its folder or zone serves every pair."
+                "Name each like its target. A picture that comes alone is shared, unless most pairs have their own."
             )
             yield Finding("orphan", "warning", files, message, fixes=[_dismiss(files)])
 

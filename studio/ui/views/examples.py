@@ -7,7 +7,7 @@ from studio.data.example import Example
 from studio.data.listing import Listing
 from studio.data.pictures.buckets import bucket_for
 from studio.data.pictures.model import Item, Picture, PictureReport
-from studio.data.report import Finding
+from studio.data.report import Finding, general_first
 from studio.ui import pictures
 from studio.ui.page import Page, paged
 
@@ -22,14 +22,15 @@ def browsing(page: Page, report: Any, entries: list[Any], held_out: set[str]) ->
         "all": entries,
         "flagged": [entry for entry in entries if entry.key in flagged],
         "held out": [entry for entry in entries if entry.key in held_out],
-        "excluded": [entry for entry in entries if entry.excluded],
+        "excluded": [entry for entry in entries if entry.excluded and not entry.left_out],
+        "left out": [entry for entry in entries if entry.left_out],
     }
     gallery = paged(filters.get(state.showing) or entries, state.page, ENTRIES_A_PAGE)
     return {
         "report": report,
         "filters": {name: len(chosen) for name, chosen in filters.items()},
         "gallery": gallery,
-        "findings": paged(report.findings, state.findings_page, FINDINGS_A_PAGE),
+        "findings": paged(general_first(report.findings), state.findings_page, FINDINGS_A_PAGE),
         "problems": sum(finding.severity != "note" for finding in report.findings),
         "flagged": flagged,
         "held_out": held_out,
