@@ -120,7 +120,7 @@ def test_a_batch_keeps_names_and_folders_and_names_what_it_left_out(studio, run,
     names = [*expected.values(), "more/a/tray1_output.png"]
     zipped = zipfile.ZipFile(io.BytesIO(b"".join(stream_zip(entry))))
     assert {name: shade_of(zipped.open(name)) for name in zipped.namelist()} == {n: i for i, n in enumerate(names)}
-    assert [shade_of(entry.path(result.input)) for result in entry.results] == [*range(len(names))]
+    assert {one.name: shade_of(entry.path(one.input)) for one in entry.results} == {n: i for i, n in enumerate(names)}
     assert entry.left_out.keys() == {"a/cut.png", "notes.txt", "bad.zip"}
     assert "damaged" in entry.left_out["bad.zip"]
 
@@ -139,9 +139,9 @@ def test_the_command_keeps_folders_apart_and_goes_on_past_a_damaged_picture(run,
 
 @pytest.mark.parametrize(("stop", "reason"), [(66, "cancelled"), (99, "out of memory")])
 def test_a_batch_that_ends_early_keeps_what_was_done(record, run, stop, reason):
-    entry = record({"x/a.png": shade(1), "x/b.png": shade(stop), "c.png": shade(2)})
+    entry = record({"x/a.png": shade(1), "x/b.png": shade(stop), "y.png": shade(2)})
     assert [result.name for result in (*entry.inputs, *entry.results)] == ["x/a.png", "x/a_output.png"]
-    assert {name: reason in why for name, why in entry.left_out.items()} == {"x/b.png": True, "c.png": True}
+    assert {name: reason in why for name, why in entry.left_out.items()} == {"x/b.png": True, "y.png": True}
 
 
 def test_a_try_without_a_result_leaves_nothing_behind(studio, run, record, tmp_path):
