@@ -67,7 +67,7 @@ def plan_text(plan: Plan) -> list[str]:
         memory = f", about {readable_size(plan.memory_bytes)}" if plan.memory_bytes else ""
         time = f", about {duration(plan.seconds)}" if plan.seconds else ""
         device = (plan.device or "no device").replace("A card", "a card")
-        lines += [f"{plan.steps:,} steps on {plan.device or 'no device'}{memory}{time}, into {plan.output_dir}"]
+        lines += [f"{plan.steps:,} steps on {device}{memory}{time}, into {plan.output_dir}"]
         if plan.trainable_parameters:
             lines.append(f"{plan.trainable_parameters:,} trainable parameters; to download: {download_text(plan)}")
         lines += [f"{label}: {fact}" for label, fact in plan.facts.items()]
