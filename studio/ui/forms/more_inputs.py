@@ -47,7 +47,9 @@ class MoreInputs:
 
     def listen(self) -> None:
         for number, place in self.places.items():
-            self.bench.on([place.upload], partial(self._uploaded, number), [place], [place], tries=False)
+            # By default, Gradio ignores a picture that is chosen while the one before is still being answered.
+            uploaded = partial(self._uploaded, number)
+            self.bench.on([place.upload], uploaded, [place], [place], tries=False, trigger_mode="multiple")
             self.bench.on([place.clear], partial(self._cleared, number), outputs=[place], tries=False)
 
     def _shown(self, number: int) -> str | None:
