@@ -32,8 +32,7 @@ from studio.engine.checkpoints import read_checkpoint
 from studio.engine.devices import release_memory
 from studio.engine.optimiser import assign, learnt
 from studio.engine.session import open_context
-from studio.models.diffusion.comfy import EXAMPLE_INPUT
-from studio.models.diffusion.exports.card import WORKFLOW
+from studio.models.diffusion.comfy import EXAMPLE_INPUT, WORKFLOW
 from studio.models.diffusion.family import Noised, Tensors
 from studio.progress import Progress
 from studio.recipes.diffusion.batches import load_examples
