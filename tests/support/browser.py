@@ -56,6 +56,8 @@ class Browser:
         """Its picture is on the canvas once it has been fitted to it."""
         expect(self.see(editor).get_by_role("button", name="Brush", exact=True)).to_be_visible()
         self.page.wait_for_timeout(1500)
+        # On a busy machine the editor needs frames, which a fixed time does not promise.
+        self.page.evaluate("async () => { for (let n = 0; n < 20; n++) await new Promise(requestAnimationFrame); }")
 
     def stroke(self, editor, *points):
         """Each point is given as shares of the canvas's width and height."""
