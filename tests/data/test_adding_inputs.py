@@ -37,6 +37,7 @@ def seconds(kept):
 
 @pytest.mark.parametrize("start", [by_zones, one_target_by_zone, lambda keep: keep(drawn(WORDS)[0])])
 @pytest.mark.parametrize("top", ["", "b/"])
+@pytest.mark.slow
 def test_another_project_with_the_same_names_neither_gives_nor_takes_an_input(start, top, keep):
     before = examples_of((kept := start(keep)).report)
     files, examples = drawn(OTHER_PROJECT, [3, 2, 8, 9], lambda seed: material(seed + 20))
@@ -51,6 +52,7 @@ def test_another_project_with_the_same_names_neither_gives_nor_takes_an_input(st
 
 
 @pytest.mark.parametrize("start", [by_zones, lambda keep: keep(drawn(WORDS)[0])])
+@pytest.mark.slow
 def test_a_dataset_s_own_cleaned_zip_leaves_its_pairs_as_they_are(start, keep, tmp_path):
     before = examples_of((kept := start(keep)).report)
     write_cleaned(kept.report, tmp_path / "cleaned.zip", Progress())

@@ -72,6 +72,7 @@ def test_a_changed_base_is_refused_and_the_run_stays_finished(part, based, studi
         studio.relocate(run, base)
 
 
+@pytest.mark.slow
 def test_a_moved_base_is_asked_for_and_only_the_same_weights_are_taken(based, studio, bases, tmp_path):
     run, base = based(studio)
     moved = base.rename(tmp_path / "another name")

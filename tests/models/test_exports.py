@@ -38,6 +38,7 @@ def test_a_kept_checkpoint_exports_only_the_adapter_with_what_web_uis_read(preci
 
 
 @pytest.mark.parametrize(("value", "said"), [(math.nan, "holds a NaN"), (0.0, "all zero"), (1e6, "infinity")])
+@pytest.mark.slow
 def test_a_useless_adapter_is_refused_with_the_reason(value, said, studio, run):
     checkpoint = read_checkpoint(run, 2)
     spoilt = {name: torch.full_like(weight, value) for name, weight in checkpoint.weights.items()}
@@ -61,6 +62,7 @@ def test_verification_withholds_a_file_that_would_load_wrongly(spoil, said, stud
         studio.export(run, "lora", step=2).result()
 
 
+@pytest.mark.slow
 def test_verification_withholds_a_merge_that_lacks_the_lora(studio, run, monkeypatch):
     monkeypatch.setattr(whole, "_merged_denoiser", lambda family, updates, dtype: family.unread_denoiser(dtype))
     with pytest.raises(StudioError, match=r"withheld.*off the trained model"):

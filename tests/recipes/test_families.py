@@ -44,7 +44,13 @@ class Trained:
         return self.studio.run(self.summary["run"])
 
 
-@pytest.fixture(scope="module", params=INPUT_METHODS)
+QUICK = ("sdxl concat", "sdxl controlnet", "sd15 images", "klein reference")  # each family and each route once
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in INPUT_METHODS],
+)
 def trained(request, bases, pairs, tmp_path_factory):
     family, recipe, _ = INPUT_METHODS[request.param]
     models = [bases.folder(family), *([bases.controlnet(family)] if "controlnet" in request.param else [])]
@@ -182,6 +188,7 @@ def test_every_other_format_reproduces_it_too_and_leaks_no_path(trained, format)
     assert distance(run_example(export.folder, *trained.models), after) < 0.1
 
 
+@pytest.mark.slow
 def test_a_half_precision_merged_folder_runs_through_a_plain_from_pretrained(trained):
     export = trained.studio.export(trained.run, "merged", precision="fp16").result()
     item = open_task(trained.studio, trained.run).training[0]

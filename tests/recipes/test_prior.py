@@ -54,6 +54,7 @@ def test_a_text_with_two_pictures_gives_both_and_not_their_mean(studio, small, t
     assert (leaves - green).norm(dim=1).median() < 0.2 * (red - green).norm()
 
 
+@pytest.mark.slow
 def test_five_examples_train_on_clip_resume_as_latest_and_export(studio, small, tmp_path):
     data, preamble = write(tmp_path / "data", [(c, f"a {c} wall") for c in COLOURS]), "the usual header " * 240
     arguments = (

@@ -212,6 +212,7 @@ def test_a_tiled_vae_sees_no_more_than_a_tile_at_once(base):
         ("pairs-qwen-edit", {"objective": "direct"}, "cannot be trained with the objective 'direct'"),
     ],
 )
+@pytest.mark.slow
 def test_the_plan_refuses_what_the_model_cannot_do(preset, settings, reason, studio):
     assert any(reason in error for error in studio.plan(preset, None, settings).errors)
 
