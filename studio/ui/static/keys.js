@@ -2,7 +2,7 @@
 // In a group marked data-only-moves, choosing has consequences, and so it is left to Enter and Space.
 
 const GROUPS = "[role=radiogroup], [data-view] [role=toolbar]";
-const choicesIn = (group) => [...group.querySelectorAll("button:enabled")];
+const choicesIn = (group) => [...group.querySelectorAll("button:enabled:not(details:not([open]) *)")];
 
 // Done as Tab goes down, because each render takes away the attributes that the server did not send.
 function leaveOneStop(group) {
