@@ -175,7 +175,7 @@ class PictureReport(Listing[Item]):
     @property
     def input_count(self) -> int:
         """Every usable pair has this many."""
-        return max((len(item.inputs) for item in self.usable), default=int(self.paired))
+        return next((len(item.inputs) for item in self.items if not item.excluded), int(self.paired))
 
     def units(self, entry: Item) -> dict[str, int]:
         return {self.noun: 1, "row": entry.rows} if entry.rows else {self.noun: 1}

@@ -96,8 +96,10 @@ class Pairs(DiffusionRecipe[PairsSettings]):
         return settings.controlnet
 
     def inputs(self, report: PictureReport | None, settings: PairsSettings) -> int:
-        found = report.input_count if report and report.count else None
-        return min((count for count in (found, settings.inputs) if count), default=1)
+        # Not `report.count`, which walks every pair: this is asked for each saving of each preset.
+        if report and any(not item.excluded for item in report.items):
+            return min(report.input_count, settings.inputs or report.input_count)
+        return settings.inputs or 1
 
     def settled(self, report: PictureReport | None, settings: PairsSettings) -> PairsSettings:
         inputs = self.inputs(report, settings)
