@@ -308,6 +308,10 @@ class Recipe(ABC, Generic[S, R]):
         """On a card, the estimated peak of the computer's own memory, in bytes."""
         return None
 
+    def merging_ram(self, settings: S, device: DeviceInfo) -> int:
+        """The same for an export that merges, if that is more. It does not stand in the way of training."""
+        return 0
+
     def settled(self, report: R | None, settings: S) -> S:
         """The settings with what this data decides in them, where that changes which programs load the result."""
         return settings
@@ -315,10 +319,6 @@ class Recipe(ABC, Generic[S, R]):
     def misfit(self, report: R | None, settings: S) -> str:
         """A few words for a preset's card, if these settings cannot learn from this data on any computer."""
         return ""
-
-    def merging_ram(self, settings: S, device: DeviceInfo) -> int:
-        """The same for an export that merges, if that is more. It does not stand in the way of training."""
-        return 0
 
     def pretrained(self, settings: S, training: bool = True) -> dict[str, str]:
         """The hub name or path of each model that a run is built on, by its setting. Some serve only in training."""

@@ -18,12 +18,13 @@ from benchmarks.full_size import meta_family
 from studio.engine.contract import Draw
 from studio.engine.optimiser import Optimiser
 from studio.models.diffusion.catalog import FAMILIES
-from studio.models.diffusion.family import InputMethod, to_image, to_pixels
+from studio.models.diffusion.family import TILE, InputMethod, open_family, to_image, to_pixels
 from studio.recipes.diffusion.batches import build_batch, losses
 from studio.service import Studio
 from studio.service.self_test.picture_models import in_miniature
 from tests.published import published
 from tests.support import tiny, two_inputs
+from tests.support.own_files import open_parts
 from tests.support.pictures import distance
 from tests.support.running import finished, open_task, run_example
 
@@ -208,6 +209,17 @@ def test_every_export_s_example_reproduces_the_preview_and_leaks_no_path(trained
             kinds = [node["class_type"] for node in json.loads(workflow.read_text("utf-8")).values()]
             assert kinds.count("LoadImage") == trained.inputs
         assert distance(run_example(folder, trained.base), after) < 0.1, format
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_a_tiled_vae_sees_no_more_than_a_tile_at_once(name, bases):
+    family, seen = open_family(open_parts(bases.folder(name)), InputMethod(), "cpu", torch.float32), []
+    family.tiled_vae = True
+    with family.vae() as vae:
+        vae.encoder.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape[-1]))
+        vae.decoder.register_forward_hook(lambda _, given, made: seen.append(made.shape[-1]))
+    assert family.round_trip(two_inputs.painted(0, 0, (640, 32))).size == (640, 32)
+    assert seen == [TILE, 256] * 2
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)

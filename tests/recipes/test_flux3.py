@@ -20,7 +20,7 @@ from studio.models.diffusion.bases import identify
 from studio.models.diffusion.catalog import FAMILIES
 from studio.models.diffusion.catalog.flux3 import FLUX3, QWEN3_VL
 from studio.models.diffusion.exports.adapters import kohya_tensors
-from studio.models.diffusion.family import TILE, InputMethod, Request, Sampling, Usage, open_family
+from studio.models.diffusion.family import InputMethod, Request, Sampling, Usage, open_family
 from studio.models.diffusion.steering import Kept, Steering
 from studio.models.quantisation import QuantisedLinear
 from studio.progress import Progress
@@ -191,16 +191,6 @@ def test_a_picture_can_be_steered_in_every_way_and_nothing_is_printed_or_left_be
     family.parts.progress = going
     assert distance(draw(family), plain) == 0
     assert capfd.readouterr().err == ""
-
-
-def test_a_tiled_vae_sees_no_more_than_a_tile_at_once(base):
-    family, seen = opened(open_parts(base)), []
-    family.tiled_vae = True
-    with family.vae() as vae:
-        vae.encoder.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape[-1]))
-        vae.decoder.register_forward_hook(lambda _, given, made: seen.append(made.shape[-1]))
-    assert family.round_trip(two_inputs.painted(0, 0, (640, 32))).size == (640, 32)
-    assert seen == [TILE, 256] * 2
 
 
 def test_a_quantised_model_with_a_lora_is_still_given_values_in_its_own_precision(base):

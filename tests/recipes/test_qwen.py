@@ -16,7 +16,7 @@ from benchmarks.full_size import meta_family
 from studio.errors import InputError
 from studio.models.diffusion.bases import identify
 from studio.models.diffusion.catalog.qwen import QWEN, QWEN_EDIT, TIMESTEP_ZERO
-from studio.models.diffusion.family import TILE, InputMethod, Request, Sampling, Usage, open_family
+from studio.models.diffusion.family import InputMethod, Request, Sampling, Usage, open_family
 from studio.models.diffusion.sources import part_in, sources
 from studio.models.diffusion.steering import Kept, Steering
 from studio.models.quantisation import QuantisedLinear
@@ -191,17 +191,6 @@ def test_a_picture_can_be_steered_except_by_follow(base):
         draw(family, steering=Steering(follow=0.5))
     with pytest.raises(InputError, match="takes for a picture"):
         draw(family, replace(REQUEST, prompt="a <|image_pad|>"))
-
-
-@pytest.mark.slow
-def test_a_tiled_vae_sees_no_more_than_a_tile_at_once(base):
-    family, seen = opened(open_parts(base)), []
-    family.tiled_vae = True
-    with family.vae() as vae:
-        vae.encoder.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape[-1]))
-        vae.decoder.register_forward_hook(lambda _, given, made: seen.append(made.shape[-1]))
-    assert family.round_trip(two_inputs.painted(0, 0, (640, 32))).size == (640, 32)
-    assert seen == [TILE, 256] * 2
 
 
 @pytest.mark.parametrize(

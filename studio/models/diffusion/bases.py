@@ -49,6 +49,8 @@ class Base:
     """Of a single file's denoiser, without any extra input channels."""
     plain: bool = True
     """Whether diffusers' own loader reads the file rightly as it is."""
+    unmarked: bool = False
+    """Its tensors do not say that it is of its family, and so not which release of that it is."""
 
     @property
     def widening(self) -> str:
@@ -56,9 +58,6 @@ class Base:
         if not (self.traits and self.traits.reads_input_by == "concat" and (self.in_channels or 0) >= 8):
             return ""
         return "widened" if self.in_channels == 8 else f"widened for {(self.in_channels or 0) // 4 - 1} inputs"
-
-    unmarked: bool = False
-    """Its tensors do not say that it is of its family, and so not which release of that it is."""
 
 
 def config_beside(file: Path) -> Path:

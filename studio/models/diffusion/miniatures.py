@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import diffusers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from studio.models.diffusion.bases import STARTER_FOLDER
@@ -38,6 +39,22 @@ def clip(kind: str, width: int) -> tuple[Any, Any]:
         eos_token_id=tokenizer.eos_token_id,
     )
     return getattr(transformers, kind)(config), tokenizer
+
+
+def flux_vae() -> Any:
+    vae = diffusers.AutoencoderKLFlux2(**VAE)
+    vae.bn.running_mean.normal_(std=0.1)
+    vae.bn.running_var.uniform_(0.05, 0.2)
+    return vae
+
+
+def make_steerable(transformer: Any, vae: Any) -> None:
+    """For a FLUX, so that a few steps of a LoRA show in its pictures."""
+    for weight in (transformer.proj_out.weight, vae.decoder.conv_out.weight):
+        weight.data *= 2  # a LoRA inside can steer the output only as far as these let it
+    for name, weight in transformer.named_parameters():
+        if "modulation" in name:  # the gates on each block, which start nearly shut
+            weight.data *= 10
 
 
 def qwen_tokenizer() -> Any:

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import diffusers
@@ -34,6 +35,42 @@ def comfy_inputs(graph: Graph, usage: Usage) -> list[Link]:
         graph.reference(input.size, position) if usage.is_reference(position) else graph.picture(input.size, position)
         for position, input in enumerate(usage.request.inputs)
     ]
+
+
+def comfy_texts(graph: Graph, usage: Usage, clip: Link) -> list[Link]:
+    """The prompt, and the empty one that guidance steers away from."""
+    return [graph.add("CLIPTextEncode", clip=clip, text=text)[0] for text in (usage.request.prompt, "")]
+
+
+def comfy_references(graph: Graph, usage: Usage, texts: list[Link], vae: Link) -> list[Link]:
+    """The same texts, each with the latents of every input."""
+    for picture in comfy_inputs(graph, usage):
+        reference = graph.add("VAEEncode", pixels=picture, vae=vae)[0]
+        texts = [graph.add("ReferenceLatent", conditioning=text, latent=reference)[0] for text in texts]
+    return texts
+
+
+def comfy_sampling(
+    graph: Graph, usage: Usage, model: Link, texts: list[Link], vae: Link, empty: str, scheduler: str = ""
+) -> Graph:
+    """`empty` names the node for the latents, and `scheduler` one that goes by the size and not by the model."""
+    (width, height), steps = usage.request.size, usage.sampling.steps
+    guider = graph.add("CFGGuider", model=model, positive=texts[0], negative=texts[1], cfg=usage.sampling.guidance)
+    if scheduler:
+        sigmas = graph.add(scheduler, steps=steps, width=width, height=height)
+    else:
+        sigmas = graph.add("BasicScheduler", model=model, scheduler="simple", steps=steps, denoise=1.0)
+    latents = graph.add(empty, width=width, height=height, batch_size=1)
+    graph.sample_and_save(guider[0], sigmas[0], latents[0], vae, usage.request.seed)
+    return graph
+
+
+def decode_normalised(vae: Any, latents: torch.Tensor) -> torch.Tensor:
+    """For FLUX.2's VAE, whose latents are folded in squares of two and then go through its batch norm."""
+    spread = (vae.bn.running_var + vae.config.batch_norm_eps).sqrt()
+    latents = latents * spread[:, None, None] + vae.bn.running_mean[:, None, None]
+    pixels: torch.Tensor = vae.decode(torch.nn.functional.pixel_shuffle(latents, 2)).sample
+    return pixels
 
 
 def _usual_file(pattern: str) -> str:
@@ -95,6 +132,15 @@ class FlowFamily(Family):
         """One call of the stock pipeline, with a batch of one."""
         image: Image.Image = pipeline(**({"image": inputs} if inputs else {}), **arguments).images[0]
         return image
+
+    def casting(self, *names: str) -> AbstractContextManager[object]:
+        """While it lasts, these of the denoiser's arguments come in its precision, whatever a pipeline passes."""
+
+        def cast(_: Any, given: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return given, named | {name: named[name].to(self.dtype) for name in names if named.get(name) is not None}
+
+        hook: AbstractContextManager[object] = self.denoiser.register_forward_pre_hook(cast, with_kwargs=True)
+        return hook
 
     def encode_input(self, vae: Any, image: Image.Image) -> torch.Tensor:
         raise InputError(f"{self.traits.title} reads no input picture.")

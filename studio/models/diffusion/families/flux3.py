@@ -10,14 +10,20 @@ from typing import Any, ClassVar
 
 import diffusers
 import torch
-from diffusers.modular_pipelines.flux3 import before_denoise, decoders, encoders
+from diffusers.modular_pipelines.flux3 import before_denoise, encoders
 from diffusers.modular_pipelines.flux3.image_processor import Flux3ImageProcessor
 from PIL import Image
 
 from studio.models.blocks import to_device
 from studio.models.diffusion.catalog.flux3 import FLUX3
 from studio.models.diffusion.comfy import Graph
-from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs
+from studio.models.diffusion.families.flow import (
+    FlowFamily,
+    comfy_references,
+    comfy_sampling,
+    comfy_texts,
+    decode_normalised,
+)
 from studio.models.diffusion.families.flux3_miniature import Miniature
 from studio.models.diffusion.family import Sampling, Snippet, Tensors, Usage, to_pixels
 from studio.models.diffusion.lora import Update
@@ -126,13 +132,9 @@ class Flux3(FlowFamily):
     def sample(
         self, pipeline: Any, inputs: list[Image.Image], sampling: Sampling, arguments: dict[str, Any]
     ) -> list[Image.Image]:
-        def cast(_: Any, given: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-            values = ("hidden_states", "encoder_hidden_states", "image_cond_hidden_states", "timestep")
-            return given, named | {name: named[name].to(self.dtype) for name in values if named.get(name) is not None}
-
         pipeline.register_components(guider=diffusers.ClassifierFreeGuidance(sampling.guidance))
         # The pipeline takes its precision from the first parameter. In a quantised model that is the LoRA's, in fp32.
-        with self.denoiser.register_forward_pre_hook(cast, with_kwargs=True):
+        with self.casting("hidden_states", "encoder_hidden_states", "image_cond_hidden_states", "timestep"):
             return super().sample(pipeline, inputs, sampling, arguments)
 
     def as_sampled(self, latents: torch.Tensor) -> torch.Tensor:
@@ -183,10 +185,7 @@ class Flux3(FlowFamily):
         return self._encode(vae, Flux3ImageProcessor().preprocess(image, resize_mode=mode)[0])
 
     def decode(self, vae: Any, latents: torch.Tensor) -> torch.Tensor:
-        spread = (vae.bn.running_var + vae.config.batch_norm_eps).sqrt()
-        latents = latents * spread[:, None, None] + vae.bn.running_mean[:, None, None]
-        pixels: torch.Tensor = vae.decode(decoders.Flux3DecodeStep._unpatchify_latents(latents)).sample
-        return pixels
+        return decode_normalised(vae, latents)
 
     def velocity(
         self, latents: torch.Tensor, sigmas: torch.Tensor, text: torch.Tensor, inputs: Sequence[torch.Tensor]
@@ -235,15 +234,7 @@ class Flux3(FlowFamily):
         )
 
     def workflow(self, usage: Usage) -> Graph:
-        graph, request = Graph(), usage.request
-        model, clip, vae = self.comfy_loaders(graph, usage, "flux3")
-        texts = [graph.add("CLIPTextEncode", clip=clip, text=text)[0] for text in (request.prompt, "")]
-        for picture in comfy_inputs(graph, usage):
-            reference = graph.add("VAEEncode", pixels=picture, vae=vae)[0]
-            texts = [graph.add("ReferenceLatent", conditioning=text, latent=reference)[0] for text in texts]
-        guider = graph.add("CFGGuider", model=model, positive=texts[0], negative=texts[1], cfg=usage.sampling.guidance)
+        model, clip, vae = self.comfy_loaders(graph := Graph(), usage, "flux3")
+        texts = comfy_references(graph, usage, comfy_texts(graph, usage, clip), vae)
         # ComfyUI's model has the pipeline's shift, which does not depend on the size.
-        sigmas = graph.add("BasicScheduler", model=model, scheduler="simple", steps=usage.sampling.steps, denoise=1.0)
-        latents = graph.add("EmptyFlux2LatentImage", width=request.size[0], height=request.size[1], batch_size=1)
-        graph.sample_and_save(guider[0], sigmas[0], latents[0], vae, request.seed)
-        return graph
+        return comfy_sampling(graph, usage, model, texts, vae, "EmptyFlux2LatentImage")

@@ -40,9 +40,7 @@ class Miniature:
     def __init__(self) -> None:
         self.tokenizer = processor()
         self.text_encoder = _text_encoder(len(self.tokenizer.tokenizer))
-        self.vae = diffusers.AutoencoderKLFlux2(**miniatures.VAE)
-        self.vae.bn.running_mean.normal_(std=0.1)
-        self.vae.bn.running_var.uniform_(0.05, 0.2)
+        self.vae = miniatures.flux_vae()
         self.transformer = diffusers.Flux3Transformer2DModel(
             in_channels=16,
             cond_in_channels=16,
@@ -54,11 +52,7 @@ class Miniature:
             timestep_channels=16,
             axes_dims_rope=(4, 4, 4, 4),
         )
-        for weight in (self.transformer.proj_out.weight, self.vae.decoder.conv_out.weight):
-            weight.data *= 2  # a LoRA inside can steer the output only as far as these let it
-        for name, weight in self.transformer.named_parameters():
-            if "modulation" in name:  # the gates on each block, which start nearly shut
-                weight.data *= 10
+        miniatures.make_steerable(self.transformer, self.vae)
 
     def save_pretrained(self, folder: Path | str) -> None:
         folder = Path(folder)

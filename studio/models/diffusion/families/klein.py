@@ -15,7 +15,14 @@ from studio.models.blocks import to_device
 from studio.models.diffusion import miniatures
 from studio.models.diffusion.catalog import KLEIN_LAYERS
 from studio.models.diffusion.comfy import Graph
-from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs, fused_updates
+from studio.models.diffusion.families.flow import (
+    FlowFamily,
+    comfy_references,
+    comfy_sampling,
+    comfy_texts,
+    decode_normalised,
+    fused_updates,
+)
 from studio.models.diffusion.family import Tensors, Usage, to_pixels
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
@@ -89,9 +96,7 @@ class Klein(FlowFamily):
     def miniature(cls) -> Any:
         tokenizer = miniatures.qwen_tokenizer()
         text = transformers.Qwen3ForCausalLM(miniatures.qwen3_config(len(tokenizer)))
-        vae = diffusers.AutoencoderKLFlux2(**miniatures.VAE)
-        vae.bn.running_mean.normal_(std=0.1)
-        vae.bn.running_var.uniform_(0.05, 0.2)
+        vae = miniatures.flux_vae()
         transformer = diffusers.Flux2Transformer2DModel(
             in_channels=16,
             num_layers=cls.miniature_layers,
@@ -103,11 +108,7 @@ class Klein(FlowFamily):
             axes_dims_rope=(4, 4, 4, 4),
             guidance_embeds=False,
         )
-        for weight in (transformer.proj_out.weight, vae.decoder.conv_out.weight):
-            weight.data *= 2  # a LoRA inside can steer the output only as far as these let it
-        for name, weight in transformer.named_parameters():
-            if "modulation" in name:  # the gates on each block, which start nearly shut
-                weight.data *= 10
+        miniatures.make_steerable(transformer, vae)
         scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
         return diffusers.Flux2KleinPipeline(scheduler, vae, text, tokenizer, transformer)
 
@@ -164,10 +165,7 @@ class Klein(FlowFamily):
         return latents
 
     def decode(self, vae: Any, latents: torch.Tensor) -> torch.Tensor:
-        spread = (vae.bn.running_var + vae.config.batch_norm_eps).sqrt()
-        latents = latents * spread[:, None, None] + vae.bn.running_mean[:, None, None]
-        pixels: torch.Tensor = vae.decode(diffusers.Flux2KleinPipeline._unpatchify_latents(latents)).sample
-        return pixels
+        return decode_normalised(vae, latents)
 
     def velocity(
         self, latents: torch.Tensor, sigmas: torch.Tensor, text: torch.Tensor, inputs: Sequence[torch.Tensor]
@@ -205,18 +203,9 @@ class Klein(FlowFamily):
         }
 
     def workflow(self, usage: Usage) -> Graph:
-        graph, request = Graph(), usage.request
-        model, clip, vae = self.comfy_loaders(graph, usage, "flux2")
-        texts = [graph.add("CLIPTextEncode", clip=clip, text=text)[0] for text in (request.prompt, "")]
-        for picture in comfy_inputs(graph, usage):
-            reference = graph.add("VAEEncode", pixels=picture, vae=vae)[0]
-            texts = [graph.add("ReferenceLatent", conditioning=text, latent=reference)[0] for text in texts]
-        guider = graph.add("CFGGuider", model=model, positive=texts[0], negative=texts[1], cfg=usage.sampling.guidance)
-        width, height = request.size
-        sigmas = graph.add("Flux2Scheduler", steps=usage.sampling.steps, width=width, height=height)
-        latents = graph.add("EmptyFlux2LatentImage", width=width, height=height, batch_size=1)
-        graph.sample_and_save(guider[0], sigmas[0], latents[0], vae, request.seed)
-        return graph
+        model, clip, vae = self.comfy_loaders(graph := Graph(), usage, "flux2")
+        texts = comfy_references(graph, usage, comfy_texts(graph, usage, clip), vae)
+        return comfy_sampling(graph, usage, model, texts, vae, "EmptyFlux2LatentImage", "Flux2Scheduler")
 
 
 class Klein9B(Klein):

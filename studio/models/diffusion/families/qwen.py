@@ -16,7 +16,7 @@ from studio.errors import InputError
 from studio.models.diffusion.catalog.qwen import QWEN_LAYERS, TIMESTEP_ZERO
 from studio.models.diffusion.comfy import Graph, Link
 from studio.models.diffusion.families import qwen_miniature
-from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs
+from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs, comfy_sampling, comfy_texts
 from studio.models.diffusion.family import TILE, Snippet, Tensors, Usage, to_pixels
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
@@ -135,7 +135,7 @@ class Qwen(FlowFamily):
         return snippet
 
     def _comfy_texts(self, graph: Graph, usage: Usage, clip: Link, vae: Link) -> list[Link]:
-        return [graph.add("CLIPTextEncode", clip=clip, text=text)[0] for text in (usage.request.prompt, "")]
+        return comfy_texts(graph, usage, clip)
 
     def _shift(self, width: int, height: int) -> float:
         """Of the previews' schedule, which depends on their size."""
@@ -150,12 +150,9 @@ class Qwen(FlowFamily):
         model, clip, vae = self.comfy_loaders(graph, usage, "qwen_image")
         model = graph.add("ModelSamplingAuraFlow", model=model, shift=self._shift(width, height))[0]
         model = graph.add("CFGNorm", model=model, strength=1.0)[0]  # the pipeline, too, rescales after guidance
-        positive, negative = self._comfy_texts(graph, usage, clip, vae)
-        guider = graph.add("CFGGuider", model=model, positive=positive, negative=negative, cfg=usage.sampling.guidance)
-        sigmas = graph.add("BasicScheduler", model=model, scheduler="simple", steps=usage.sampling.steps, denoise=1.0)
-        latents = graph.add("EmptySD3LatentImage", width=width, height=height, batch_size=1)
-        graph.sample_and_save(guider[0], sigmas[0], latents[0], vae, usage.request.seed)
-        return graph
+        return comfy_sampling(
+            graph, usage, model, self._comfy_texts(graph, usage, clip, vae), vae, "EmptySD3LatentImage"
+        )
 
 
 class QwenEdit(Qwen):
@@ -200,11 +197,8 @@ class QwenEdit(Qwen):
         return self._encode(vae, processor.preprocess(image, **_size_for(image, stock.VAE_IMAGE_SIZE)))
 
     def draw(self, pipeline: Any, inputs: list[Image.Image], arguments: dict[str, Any]) -> Image.Image:
-        def cast(_: Any, given: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-            return given, named | {"hidden_states": named["hidden_states"].to(self.dtype)}
-
         # The pipeline leaves the inputs' latents in the precision of the VAE, which here is always fp32.
-        with self.denoiser.register_forward_pre_hook(cast, with_kwargs=True):
+        with self.casting("hidden_states"):
             return super().draw(pipeline, inputs, arguments)
 
     def snippet(self, usage: Usage) -> Snippet:

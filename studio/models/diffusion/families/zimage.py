@@ -10,7 +10,7 @@ from PIL import Image
 from studio.models.diffusion import miniatures
 from studio.models.diffusion.catalog.zimage import ZIMAGE_LAYERS
 from studio.models.diffusion.comfy import Graph
-from studio.models.diffusion.families.flow import FlowFamily
+from studio.models.diffusion.families.flow import FlowFamily, comfy_sampling, comfy_texts
 from studio.models.diffusion.family import Tensors, Usage, to_pixels
 from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
@@ -103,12 +103,6 @@ class ZImage(FlowFamily):
         return native
 
     def workflow(self, usage: Usage) -> Graph:
-        graph, request, sampling = Graph(), usage.request, usage.sampling
-        model, clip, vae = self.comfy_loaders(graph, usage, "lumina2")
+        model, clip, vae = self.comfy_loaders(graph := Graph(), usage, "lumina2")
         model = graph.add("ModelSamplingAuraFlow", model=model, shift=self.scheduler().config.shift)[0]
-        positive, negative = (graph.add("CLIPTextEncode", clip=clip, text=text)[0] for text in (request.prompt, ""))
-        guider = graph.add("CFGGuider", model=model, positive=positive, negative=negative, cfg=sampling.guidance)
-        sigmas = graph.add("BasicScheduler", model=model, scheduler="simple", steps=sampling.steps, denoise=1.0)
-        latents = graph.add("EmptySD3LatentImage", width=request.size[0], height=request.size[1], batch_size=1)
-        graph.sample_and_save(guider[0], sigmas[0], latents[0], vae, request.seed)
-        return graph
+        return comfy_sampling(graph, usage, model, comfy_texts(graph, usage, clip), vae, "EmptySD3LatentImage")
