@@ -9,6 +9,8 @@ from tests.support.pictures import pair
 from tests.support.release import WORKSPACE, unpack_workspace
 from tests.support.running import command, finished
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def released(home):

@@ -6,6 +6,8 @@ from studio.errors import InputError
 from studio.service import Studio
 from tests.support.running import command, finished, trained, until, weights
 
+pytestmark = pytest.mark.slow
+
 
 def order_trained(runs):
     return [run.name for run in sorted(runs, key=lambda run: run.metrics.path.stat().st_mtime_ns)]
@@ -65,7 +67,6 @@ def test_a_sweep_queues_every_value_or_none_and_compares_them(studio, toy):
     assert (status, found["differences"], found["best"]) == (0, {"lr": [0.001, 0.1]}, "sample-lr-0.1")
 
 
-@pytest.mark.slow
 def test_a_clone_equals_a_fresh_run_with_that_change_even_when_its_original_is_deleted(studio, pairs, quick):
     original = trained(studio, "pairs-starter", pairs, quick)
     for change, said in (({"held_out": 1}, "keeps the run's data"), ({"base": "gone.safetensors"}, "'base'")):

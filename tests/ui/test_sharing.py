@@ -25,6 +25,8 @@ from tests.support.pictures import pair_files, write_zip
 from tests.support.running import ROOT, free_range, trained, until
 from tests.support.visitor import Visitor, errors, links_in, page_of
 
+pytestmark = pytest.mark.slow
+
 LOOKING_ONLY = {"runs.show", "runs.tick", "strip.watch"}
 
 
@@ -193,7 +195,6 @@ def test_while_shared_even_the_owner_names_no_path_outside_the_allowed_folders(
     assert len(studio.runs()) == 1
 
 
-@pytest.mark.slow
 def test_the_documented_client_example_works(shared, studio, tmp_path, monkeypatch, capsys):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text("utf-8"), re.DOTALL)
     (tmp_path / "example.py").write_text(example, "utf-8")
@@ -217,7 +218,6 @@ def test_wrong_passwords_are_slowed_even_in_parallel(shared, monkeypatch):
     assert Visitor(shared, "owner").ask(tab="data")["state"]["tab"] == "data"
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:A page on")
 def test_a_name_may_have_a_capital_and_signing_out_ends_only_that_browsers_login(shared):
     leaving, staying = Visitor(shared, "viewer"), Visitor(shared, "viewer")
