@@ -458,6 +458,15 @@ class LoraSettings(RunSettings):
         None, "Alpha", "The update is scaled by alpha / rank. Empty: the rank.", gt=0, le=10**6, validate_default=True
     )
     dropout: float = setting(0.0, "Dropout", "Share of the LoRA's inputs dropped in training.", ge=0, lt=1)
+    adapter: Literal["lora", "dora", "lokr"] = setting(
+        "lora",
+        "Adapter",
+        "dora also learns the length of each row of weights, and is slower. lokr makes a much smaller file.",
+        affects=("pace",),
+    )
+    lokr_factor: int | None = setting(
+        None, "LoKr factor", "Lower learns more and makes a larger file. Empty: the smallest file.", ge=2, le=4096
+    )
     frozen_weights: Literal["full", "fp8", "4bit"] = adjustable(
         "full", "Frozen weights", "How the base's linear layers are held. fp8 and 4bit save memory and round them."
     )
