@@ -126,7 +126,7 @@ class Settings(BaseModel):
         if typing.get_origin(annotation) is Literal:
             kind, options = "choice", typing.get_args(annotation)
         elif typing.get_origin(annotation) is tuple:
-            options = typing.get_args(arguments[0])
+            options = typing.get_args(arguments[0]) if typing.get_origin(arguments[0]) is Literal else ()
             kind = "choices" if options else "text"
         marks = typing.cast(dict[str, bool], field.json_schema_extra)
         # What a setting affects stays true when a subclass gives it another default or other words.

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from studio.progress import Progress
 
 RECORD = "dataset.json"
 _SIDES = ("input", "target", "mask")
+_ALWAYS_STORED = ("name", "path", "digest", "size", "half", "derived", "warp")
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,8 @@ def keep_picture(picture: Picture, folder: Path, originals: Path) -> dict[str, A
     if not (folder / name).exists():
         link_or_copy(originals / name, folder / name)
     stored = {field.name: getattr(picture, field.name) for field in fields(picture)} | {"path": name}
-    if not picture.reference:  # so that a run with one input is stored as every release reads it
-        del stored["reference"]
-    return stored
+    # So that a run which uses nothing newer is stored as every release reads it.
+    return {key: value for key, value in stored.items() if value or key in _ALWAYS_STORED}
 
 
 def write_examples(
@@ -88,9 +88,8 @@ def check_snapshot(report: Listing[Any], folder: Path) -> None:
 
 
 def kept_picture(stored: dict[str, Any], folder: Path) -> Picture:
-    return replace(
-        Picture(**stored), path=folder / stored["path"], size=tuple(stored["size"]), warp=tuple(stored["warp"])
-    )
+    values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
+    return Picture(**values | {"path": folder / stored["path"]})
 
 
 def read_snapshot(folder: Path) -> Snapshot:
@@ -98,7 +97,8 @@ def read_snapshot(folder: Path) -> Snapshot:
         pictures: dict[str, Any] = {side: kept_picture(stored[side], folder) for side in _SIDES if stored[side]}
         more = stored.get("more_inputs", ())[: record["inputs_read"] - 1 if "inputs_read" in record else None]
         pictures["more_inputs"] = tuple(kept_picture(one, folder) for one in more)
-        return Item(**{key: value for key, value in stored.items() if key != "identity"} | pictures)
+        own = {key: value for key, value in stored.items() if key != "identity"}
+        return Item(**own | pictures | {"alternatives": tuple(stored.get("alternatives", ()))})
 
     record = read_parts(folder)
     return Snapshot([item(s) for s in record["training"]], [item(s) for s in record["held_out"]])

@@ -18,7 +18,7 @@ class CaptionLines(FileChoice):
 
     words = "the choice about captions' lines"
     op: Literal["caption_lines"]
-    use: Literal["all", "first"]
+    use: Literal["all", "first", "alternatives"]
 
 
 class MasksAsInputs(FileChoice):

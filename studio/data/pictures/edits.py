@@ -1,7 +1,6 @@
 """The edits of datasets of pictures."""
 
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,8 +10,12 @@ from pydantic import Field
 
 from studio.data.edits import Columns, Editing, EditKind, Kinds, Mark, parsed
 from studio.data.limits import MAX_INPUTS
+from studio.data.pictures.caption_edits import CAPTION_EDITS
+from studio.data.pictures.caption_edits import Caption as Caption
+from studio.data.pictures.caption_edits import Replace as Replace
 from studio.data.pictures.choices import PAIR_CHOICES, SINGLE_CHOICES
 from studio.data.pictures.choices import Split as Split
+from studio.data.pictures.framing_edits import FRAMING_EDITS
 from studio.data.pictures.layout import Layout
 from studio.data.pictures.model import MARK, Item, Picture
 from studio.data.report import Edit
@@ -211,38 +214,15 @@ class ConfirmDirection(_OnExamples):
         state.directed |= {item.key: True for item in state.reached(self)}
 
 
-class _OnCaptions(EditKind):
-    def basis(self, example: Item) -> str:
-        """A caption that is corrected in its file afterwards stands as it was written."""
-        return f"{zlib.crc32(example.caption.encode(errors='replace')):x}"
-
-
-class Caption(_OnCaptions):
-    words = "the caption"
-    op: Literal["caption"]
-    key: str
-    text: str
-
-    def concerns(self, state: Edited) -> list[Item]:
-        return state.chosen([self.key])
+class Regularise(_OnExamples):
+    words = "the choice about regularisation"
+    op: Literal["regularise"]
+    keys: list[str]
+    on: bool = True
 
     def apply(self, state: Edited) -> None:
         for item in state.reached(self):
-            item.caption = " ".join(self.text.split())
-
-
-class Replace(_OnCaptions):
-    words = "find and replace"
-    op: Literal["replace"]
-    find: str = Field(min_length=1)
-    text: str
-
-    def concerns(self, state: Edited) -> list[Item]:
-        return [item for item in state.items.values() if self.find in item.caption]
-
-    def apply(self, state: Edited) -> None:
-        for item in state.reached(self):
-            item.caption = " ".join(item.caption.replace(self.find, self.text).split())
+            item.regularisation = self.on
 
 
 class Trigger(EditKind):
@@ -364,7 +344,7 @@ class Ignore(EditKind):
         state.ignored.update(self.files)
 
 
-_EITHER: Kinds = (Mark, Caption, Replace, Trigger, Ignore)
+_EITHER: Kinds = (Mark, *CAPTION_EDITS, *FRAMING_EDITS, Regularise, Trigger, Ignore)
 SINGLE_EDITS: Kinds = (*_EITHER, *SINGLE_CHOICES)
 PAIR_EDITS: Kinds = (
     *_EITHER,

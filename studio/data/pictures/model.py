@@ -20,6 +20,8 @@ from studio.files import digest_of, unused_path
 
 TRIGGER = "[trigger]"
 MARK = 12
+# So that a run which uses none of these is stored as every release reads it.
+_STORED_IF_SET = ("more_inputs", "alternatives", "captioned_by", "regularisation")
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,25 @@ class Item(Example):
     """How many rows of tables describe it."""
     more_inputs: tuple[Picture, ...] = ()
     """The second input and those after it."""
+    alternatives: tuple[str, ...] = ()
+    """Further captions. Each use of the example draws one of these or `caption`."""
+    captioned_by: str = ""
+    """The model that wrote the caption, until the user has edited or accepted it."""
+    regularisation: bool = False
+    """It shows what the model should go on drawing without the trigger word, and is never held out or previewed."""
+
+    @property
+    def captions(self) -> tuple[str, ...]:
+        return self.caption, *self.alternatives
 
     @property
     def inputs(self) -> tuple[Picture, ...]:
         return (self.input, *self.more_inputs) if self.input else ()
+
+    def trained_captions(self, trigger: str, default: str = "") -> list[str]:
+        """As the model is given them."""
+        worded = without_trigger if self.regularisation else with_trigger
+        return [worded(caption or default, trigger) for caption in self.captions]
 
     @property
     def title(self) -> str:
@@ -117,7 +134,8 @@ class Item(Example):
 
     @property
     def content(self) -> list[Any]:
-        return [self.caption, self.repeats, *self._identities]
+        kind = ["regularisation"] if self.regularisation else []
+        return [self.caption, self.repeats, *self._identities, *self.alternatives, *kind]
 
     @property
     def _identities(self) -> list[str]:
@@ -125,7 +143,8 @@ class Item(Example):
         return [picture.identity + "|reference" * picture.reference for picture in self.pictures]
 
     def stored(self) -> dict[str, Any]:
-        passing = {"rows", *(() if self.more_inputs else ["more_inputs"]), *(field.name for field in fields(Example))}
+        unset = (name for name in _STORED_IF_SET if not getattr(self, name))
+        passing = {"rows", *unset, *(field.name for field in fields(Example))}
         own = {key: value for key, value in vars(self).items() if key not in passing}
         return own | {"identity": digest_of(self._identities)}
 
@@ -138,12 +157,24 @@ class Item(Example):
         return list(dict.fromkeys(picture.name for picture in self.pictures))
 
 
+def _word(trigger: str) -> str:
+    return rf"(?<![\w-]){re.escape(trigger)}(?![\w-]|\.\w)"
+
+
 def with_trigger(caption: str, trigger: str) -> str:
     if TRIGGER in caption:
         return " ".join(caption.replace(TRIGGER, trigger).split()).strip(", ")
-    if not trigger or re.search(rf"(?<![\w-]){re.escape(trigger)}(?![\w-]|\.\w)", caption, re.IGNORECASE):
+    if not trigger or re.search(_word(trigger), caption, re.IGNORECASE):
         return caption
     return f"{trigger}, {caption}" if caption else trigger
+
+
+def without_trigger(caption: str, trigger: str) -> str:
+    """A regularisation picture's caption, which must not teach the trigger word."""
+    bare = re.sub(_word(trigger), "", caption, flags=re.IGNORECASE) if trigger else caption
+    if (bare := bare.replace(TRIGGER, "")) == caption:
+        return caption
+    return ", ".join(filter(None, (" ".join(tag.split()) for tag in bare.split(","))))
 
 
 class PictureReport(Listing[Item]):
@@ -185,6 +216,10 @@ class PictureReport(Listing[Item]):
         facts = [" → ".join(filter(None, (inputs, entry.target.ref))), "×".join(map(str, entry.target.size))]  # noqa: RUF001
         if entry.mask:
             facts.append("masked")
+        if entry.regularisation:
+            facts.append("regularisation")
+        if entry.alternatives:
+            facts.append(f"{len(entry.captions)} captions, drawn at random")
         if entry.repeats > 1:
             facts.append(f"{entry.repeats} repeats")
         return Detail(" · ".join(facts))
@@ -196,7 +231,10 @@ class PictureReport(Listing[Item]):
                 "input": item.input and item.input.name,
                 "inputs": [picture.name for picture in item.inputs],
                 "target": item.target.name,
-                "caption": with_trigger(item.caption, self.trigger) if self.trigger else item.caption,
+                "caption": item.trained_captions(self.trigger)[0] if self.trigger else item.caption,
+                "alternatives": item.trained_captions(self.trigger)[1:] if self.trigger else [*item.alternatives],
+                "captioned_by": item.captioned_by,
+                "regularisation": item.regularisation,
                 "mask": item.mask and item.mask.name,
                 "repeats": item.repeats,
                 "size": list(item.target.size),

@@ -1,6 +1,9 @@
 """The settings that both picture recipes have."""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator
 
 from studio.settings import MAX_FACTOR, MAX_HELD_OUT, LoraSettings, Settings, adjustable, setting
 
@@ -40,6 +43,14 @@ class DiffusionSettings(LoraSettings):
         min_length=1,
         affects=("pace",),
     )
+    text_encoder_lr: float = setting(
+        0.0,
+        "Text encoder's rate",
+        "Above 0, the text encoders of SDXL or SD1.5 get a LoRA too. Half of lr is usual.",
+        ge=0,
+        le=MAX_FACTOR,
+        affects=("pace",),
+    )
     init_lora: str = setting(
         "", "Start from", "A LoRA file to go on training, instead of starting from nothing.", path=True
     )
@@ -71,6 +82,38 @@ class DiffusionSettings(LoraSettings):
         multiple_of=16,
         affects=("pace",),
     )
+    resolutions: tuple[Annotated[int, Field(ge=64, le=4096, multiple_of=16)], ...] = setting(
+        (),
+        "More resolutions",
+        "Such as 512, 768. Each picture is also trained at these, so that the LoRA works at any size.",
+        max_length=8,
+        affects=("pace",),
+    )
+    shuffle_tags: bool = setting(False, "Shuffle tags", "Puts the parts between a caption's commas in a random order.")
+    tag_dropout: float = setting(0.0, "Tag dropout", "The chance that each tag is left out.", ge=0, lt=1)
+    keep_tags: int = setting(
+        0, "Tags kept", "So many at the start are neither moved nor dropped. The trigger word never is.", ge=0, le=1000
+    )
+    caption_variants: int | None = setting(
+        None,
+        "Caption variants",
+        "Of each caption, when tags are shuffled or dropped. Empty: 32, or fewer for a large dataset.",
+        ge=1,
+        le=10_000,
+    )
+    regularisation_weight: float = setting(
+        1.0,
+        "Regularisation weight",
+        "Of the regularisation pictures' loss, if there are any. 0 leaves them out.",
+        ge=0,
+        le=MAX_FACTOR,
+    )
+    regularisation_prompt: str = setting(
+        "",
+        "Regularisation prompt",
+        "The caption of regularisation pictures that have none. Empty: the default prompt, without the trigger word.",
+        affects=("examples",),
+    )
     flip: bool = setting(False, "Mirror", "Also train on mirrored copies. Bad for text and for lopsided light.")
     masks: bool = setting(
         True, "Use masks", "Where an example has a mask, learn only from its white parts.", affects=("loss_scale",)
@@ -96,6 +139,16 @@ class DiffusionSettings(LoraSettings):
         4.0, "Guidance", "How hard previews follow the prompt; 1 is off, and quickest.", ge=1, le=MAX_FACTOR
     )
 
+    @field_validator("resolutions", mode="before")
+    @classmethod
+    def _listed_with_commas(cls, value: Any) -> Any:
+        return re.findall(r"[^\s,;|\[\]()]+", str(value)) if isinstance(value, str | int) else value
+
+    @property
+    def all_resolutions(self) -> list[int]:
+        """From the smallest to the largest."""
+        return sorted({self.resolution, *self.resolutions})
+
     @property
     def direct(self) -> bool:
         """Whether the loss is taken on the decoded picture."""
@@ -109,8 +162,8 @@ class DiffusionSettings(LoraSettings):
 
     @property
     def trained_side(self) -> int:
-        """Of the square with as many pixels as one example of a step has."""
-        return min(self.crop or self.resolution, self.resolution)
+        """Of the square with as many pixels as the largest example of a step has."""
+        return min(self.crop or self.all_resolutions[-1], self.all_resolutions[-1])
 
     def exact_savings(self) -> list[str]:
         return [f"{self.offload_share:.0%} of the base's weights in RAM"] if self.offload_share else []

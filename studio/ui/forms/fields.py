@@ -17,7 +17,8 @@ _WIDEST_SLIDER = 5
 def as_text(info: SettingInfo, value: Any) -> str:
     """As the setting reads it back, with no digit lost."""
     if isinstance(value, tuple | list):
-        return (", " if info.options else " | ").join(map(str, value))
+        has_words = not info.options and any(isinstance(one, str) for one in value)
+        return (" | " if has_words else ", ").join(map(str, value))
     return "" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

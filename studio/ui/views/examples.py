@@ -22,6 +22,7 @@ def browsing(page: Page, report: Any, entries: list[Any], held_out: set[str]) ->
         "all": entries,
         "flagged": [entry for entry in entries if entry.key in flagged],
         "held out": [entry for entry in entries if entry.key in held_out],
+        "regularisation": [entry for entry in entries if isinstance(entry, Item) and entry.regularisation],
         "excluded": [entry for entry in entries if entry.excluded and not entry.left_out],
         "left out": [entry for entry in entries if entry.left_out],
     }
