@@ -17,5 +17,15 @@ def _reluctance(group: list[Item]) -> tuple[bool, str]:
 
 
 def split(items: list[Item], wanted: int | None) -> tuple[list[Item], list[Item]]:
-    """Returns the training and the held-out items. Doubted pairs are held out last."""
-    return split_groups(items, a_tenth(len(items), MOST_BY_DEFAULT) if wanted is None else wanted, _reluctance)
+    """Returns the training and the held-out items. Doubted pairs are held out last.
+
+    Regularisation pictures are never held out, and come last in the training ones.
+    """
+    examples, others = [item for item in items if not item.regularisation], [i for i in items if i.regularisation]
+    seen = {item.group for item in others if item.group}
+    training, held_out = split_groups(
+        examples,
+        a_tenth(len(examples), MOST_BY_DEFAULT) if wanted is None else wanted,
+        lambda group: (group[0].group in seen, *_reluctance(group)),
+    )
+    return training + others, held_out

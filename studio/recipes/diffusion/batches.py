@@ -38,6 +38,12 @@ class Example:
     more_inputs: tuple[Picture, ...] = ()
     reference_side: int | None = None
     """The resolution at which a reference is read, in its own shape. None where it must have the target's shape."""
+    weight: float = 1.0
+    """Of its loss."""
+
+    def at(self, resolution: int) -> "Example":
+        size = bucket_for(self.item.target.size, resolution)
+        return replace(self, size=size, reference_side=self.reference_side and resolution)
 
     @property
     def inputs(self) -> tuple[Picture, ...]:
@@ -97,6 +103,7 @@ class Loaded:
     mask: torch.Tensor
     """At the size of the pixels where there are any, else of the latents."""
     pixels: torch.Tensor | None
+    weights: torch.Tensor | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,7 @@ class Batch:
     noised: Noised
     conditioning: Conditioning
     mask: torch.Tensor
+    weights: torch.Tensor | float = 1.0
 
 
 def _cropped(example: Example, pictures: Tensors) -> Tensors:
@@ -154,13 +162,14 @@ def load_examples(examples: Sequence[Example], family: Family, encoded: Encoded)
     lengths = tuple(len(one["prompt_embeds"]) for one in texts)
     conditioning = Conditioning(text, pictures.get("input"), geometry, more, lengths)
     pixels = pictures["pixels"] / 127.5 - 1 if "pixels" in pictures else None
-    return Loaded(pictures["target"], pictures["noise"], conditioning, pictures["mask"], pixels)
+    weights = to_device(torch.tensor([example.weight for example in examples]), family.device)
+    return Loaded(pictures["target"], pictures["noise"], conditioning, pictures["mask"], pixels, weights)
 
 
 def build_batch(examples: Sequence[Example], family: Family, encoded: Encoded) -> Batch:
     loaded = load_examples(examples, family, encoded)
     levels = to_device(torch.tensor([example.level for example in examples]), family.device)
-    return Batch(family.add_noise(loaded.clean, loaded.noise, levels), loaded.conditioning, loaded.mask)
+    return Batch(family.add_noise(loaded.clean, loaded.noise, levels), loaded.conditioning, loaded.mask, loaded.weights)
 
 
 def masked_mean(errors: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -176,4 +185,4 @@ def losses(batch: Batch, family: Family, min_snr_gamma: float = 0.0) -> torch.Te
     loss = masked_mean((family.predict(batch.noised, batch.conditioning) - batch.noised.target) ** 2, batch.mask)
     if min_snr_gamma:
         loss = loss * batch.noised.snr.clamp(max=min_snr_gamma) / batch.noised.clean_weight.clamp(min=1e-8)
-    return loss
+    return loss * batch.weights

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from studio import card
 from studio.data.drawing.sample import write_sample
 from studio.data.pictures.inspect import inspect_pictures
-from studio.data.pictures.model import PictureReport, with_trigger
+from studio.data.pictures.model import Item, PictureReport
 from studio.data.pictures.split import split
 from studio.data.snapshot import Snapshot, write_snapshot
 from studio.data.source import Source
@@ -24,9 +24,11 @@ from studio.models.diffusion.catalog import Traits
 from studio.models.diffusion.sources import sources
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe
+from studio.recipes.diffusion.epoch import turns
 from studio.recipes.diffusion.estimate import memory_needed, merging_ram_needed, ram_needed
 from studio.recipes.diffusion.review import review_data, review_input_sizes, review_models
 from studio.recipes.diffusion.settings import DiffusionSettings
+from studio.recipes.diffusion.variety import review_variety
 from studio.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -56,10 +58,23 @@ def _lender(settings: DiffusionSettings) -> str:
     return ""
 
 
+def _as_trained(item: Item, trigger: str, settings: DiffusionSettings) -> Item:
+    default = (item.regularisation and settings.regularisation_prompt) or settings.prompt
+    caption, *alternatives = item.trained_captions(trigger, default)
+    return replace(item, caption=caption, alternatives=tuple(alternatives))
+
+
 class DiffusionRecipe(ListingRecipe[S, PictureReport]):
     paired: ClassVar[bool]
-    inspected_settings = ("resolution", "held_out")
-    frozen_settings: ClassVar[tuple[str, ...]] = ("held_out", "prompt", "trigger", "repeats", "init_lora")
+    inspected_settings = ("resolution", "resolutions", "held_out")
+    frozen_settings: ClassVar[tuple[str, ...]] = (
+        "held_out",
+        "prompt",
+        "regularisation_prompt",
+        "trigger",
+        "repeats",
+        "init_lora",
+    )
     scores: ClassVar[Mapping[str, Score]] = {
         "psnr": Score("Likeness to target", "dB PSNR", "psnr_wrong_input"),
         "ssim": Score("Structure", "SSIM"),
@@ -87,21 +102,23 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         write_sample(folder, progress, sketches=self.paired)
 
     def inspect(self, source: Source, settings: S, progress: Progress) -> PictureReport:
+        largest = settings.all_resolutions[-1]
         return inspect_pictures(
-            source, paired=self.paired, resolution=settings.resolution, progress=progress, held_out=settings.held_out
+            source, paired=self.paired, resolution=largest, progress=progress, held_out=settings.held_out
         )
 
     def split_sizes(self, report: PictureReport, settings: S) -> tuple[int, int]:
         training, held_out = split(report.usable, settings.held_out)
-        return sum(item.repeats for item in training) * settings.repeats, len(held_out)
+        return sum(turn.times for turn in turns(training, settings)), len(held_out)
 
     def review(self, report: PictureReport | None, settings: S, device: DeviceInfo | None) -> Review:
         review = Review()
         review_models(review, settings, self.paired, self.controlnet(settings), device, self.inputs(report, settings))
         if report:
             review_data(review, report, settings)
+            review_variety(review, report, settings)
         if report and (traits := _traits(settings)) and traits.least_input_side:
-            review_input_sizes(review, report, traits, settings.resolution, self.inputs(report, settings))
+            review_input_sizes(review, report, traits, settings.all_resolutions[0], self.inputs(report, settings))
         return review
 
     def memory(self, report: PictureReport | None, settings: S, device: DeviceInfo) -> int | None:
@@ -112,7 +129,7 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
             return None
 
     def savings(self, settings: S) -> list[dict[str, Any]]:
-        if settings.tiled_vae or settings.resolution <= 512:
+        if settings.tiled_vae or settings.all_resolutions[-1] <= 512:
             return memory.usual_savings(settings)
         return [{"tiled_vae": True}, *memory.usual_savings(settings)]
 
@@ -126,7 +143,13 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         return [*(change for change in ladder if change not in last), *offloads, *last]
 
     def reductions(self, settings: S) -> list[dict[str, Any]]:
-        return [{"resolution": side} for side in (1024, 896, 768, 640, 512, 384) if side < settings.resolution]
+        def at_most(side: int) -> dict[str, Any]:
+            change: dict[str, Any] = {"resolution": side} if side < settings.resolution else {}
+            if any(other > side for other in settings.resolutions):
+                change["resolutions"] = sorted({min(other, side) for other in settings.resolutions})
+            return change
+
+        return [at_most(side) for side in (1024, 896, 768, 640, 512, 384) if side < settings.all_resolutions[-1]]
 
     def ram(self, report: PictureReport | None, settings: S, device: DeviceInfo) -> int | None:
         try:
@@ -146,9 +169,7 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
 
     def freeze(self, report: PictureReport, settings: S, run: Run, workspace: Workspace, progress: Progress) -> S:
         trigger = settings.trigger or report.trigger
-        items = [
-            replace(item, caption=with_trigger(item.caption or settings.prompt, trigger)) for item in report.usable
-        ]
+        items = [_as_trained(item, trigger, settings) for item in report.usable]
         snapshot, inputs = Snapshot(*split(items, settings.held_out)), self.inputs(report, settings)
         write_snapshot(snapshot, run.data, workspace.originals, progress, inputs if report.input_count > 1 else 0)
         return self.anchored(settings).model_copy(update={"trigger": trigger})

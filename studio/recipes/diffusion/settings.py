@@ -1,14 +1,19 @@
 """The settings that both picture recipes have."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from studio.settings import MAX_FACTOR, MAX_HELD_OUT, LoraSettings, Settings, adjustable, setting
 
 Layer = Literal["attention", "projections", "feedforward", "convolutions", "resampling"]
 _FEWEST_STEPS_BETWEEN_PREVIEWS = 5
+
+
+def _listed(value: object) -> list[str]:
+    return re.findall(r"[^\s,;|\[\]()']+", str(value))
 
 
 class DiffusionSettings(LoraSettings):
@@ -92,12 +97,12 @@ class DiffusionSettings(LoraSettings):
     shuffle_tags: bool = setting(False, "Shuffle tags", "Puts the parts between a caption's commas in a random order.")
     tag_dropout: float = setting(0.0, "Tag dropout", "The chance that each tag is left out.", ge=0, lt=1)
     keep_tags: int = setting(
-        0, "Tags kept", "So many at the start are neither moved nor dropped. The trigger word never is.", ge=0, le=1000
+        0, "Tags kept", "The trigger word and so many of the first tags are never moved or dropped.", ge=0, le=1000
     )
     caption_variants: int | None = setting(
         None,
         "Caption variants",
-        "Of each caption, when tags are shuffled or dropped. Empty: 32, or fewer for a large dataset.",
+        "Of each caption, when tags are shuffled or dropped. Empty: 16, or fewer for a large dataset.",
         ge=1,
         le=10_000,
     )
@@ -142,7 +147,17 @@ class DiffusionSettings(LoraSettings):
     @field_validator("resolutions", mode="before")
     @classmethod
     def _listed_with_commas(cls, value: Any) -> Any:
-        return re.findall(r"[^\s,;|\[\]()]+", str(value)) if isinstance(value, str | int) else value
+        return _listed(value) if isinstance(value, str | int) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _several_as_resolution(cls, values: Any) -> Any:
+        """Other trainers take a list there. The 1 of "1,024" is no resolution."""
+        sides = _listed(values.get("resolution", "")) if isinstance(values, Mapping) else []
+        if not sides or not all(side.isdecimal() and len(side) > 1 for side in sides):
+            return values
+        *others, largest = sorted(sides, key=int)
+        return {"resolutions": others, **values, "resolution": largest}
 
     @property
     def all_resolutions(self) -> list[int]:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import Any, Generic, TypeVar
@@ -25,9 +26,10 @@ from studio.models.diffusion import bases, concat, lora
 from studio.models.diffusion.family import InputMethod, Request, Sampling, Text, open_family
 from studio.models.diffusion.parts import Parts
 from studio.models.diffusion.steering import Steering
-from studio.recipes.diffusion import publish
+from studio.recipes.diffusion import publish, tags
 from studio.recipes.diffusion.batches import Example, build_batch, losses
 from studio.recipes.diffusion.encoded import Encoded
+from studio.recipes.diffusion.epoch import Turn, turns
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
 from studio.recipes.diffusion.start import starting_updates
 from studio.runs.outputs import Made, Origin, read_settings, save_output
@@ -64,8 +66,10 @@ class DiffusionTask(Task, Generic[S]):
         self.family.keeps_text_encoders = True
         self.encoded = Encoded(self.family, context.workspace.cache / "encoded", self.progress)
         self.held_out = snapshot.held_out
-        self.training = snapshot.training
-        self.epoch = [item for item in self.training for _ in range(item.repeats * self.settings.repeats)]
+        self.training = [item for item in snapshot.training if not item.regularisation]
+        self._turns = turns(snapshot.training, self.settings)
+        self._turn_at = [turn for turn in self._turns for _ in range(turn.times)]
+        self.epoch = [turn.items[0] for turn in self._turn_at]
         self.shown = (self.held_out or self.training)[: self.settings.preview_count]
 
     @abstractmethod
@@ -80,6 +84,17 @@ class DiffusionTask(Task, Generic[S]):
         size = bucket_for(item.target.size, self.settings.resolution)
         plain = Example(item, size, level, seed, item.caption, item.input, masked=self.settings.masks)
         return replace(plain, more_inputs=item.more_inputs, reference_side=self._reference_side)
+
+    @cached_property
+    def trained_items(self) -> list[Item]:
+        """With the regularisation pictures, which `training` lacks."""
+        return [*{item.key: item for turn in self._turns for item in turn.items}.values()]
+
+    @cached_property
+    def _wordings(self) -> dict[tuple[str, ...], list[str]]:
+        captions = dict.fromkeys(item.captions for item in self.trained_items)
+        variants = tags.variant_count(self.settings, len(captions))
+        return {own: tags.wordings(own, self.settings, variants) for own in captions}
 
     @property
     def _reference_side(self) -> int | None:
@@ -120,16 +135,27 @@ class DiffusionTask(Task, Generic[S]):
 
     def prepare(self) -> Sequence[Hashable]:
         self.family.keeps_text_encoders = False  # a training's plan has no room for them
-        examples = [self.example(item) for item in self.training]
+        examples = [
+            replace(self.example(item).at(turn.resolution), caption=caption)
+            for turn in self._turns
+            for item in {item.key: item for item in turn.items}.values()
+            for caption in dict.fromkeys(self._wordings[item.captions])
+        ]
         if self.settings.flip:
             examples += [replace(example, flipped=True) for example in examples]
         examples += [example for group in self.validation_examples().values() for example in group]
         requests = [*self.requests(), *(self.other_requests() if self.family.traits.text_sees_inputs else ())]
         self.encode(examples, [self.family.texts_of(request)[0] for request in requests])
+        return [key for turn in self._turns for key in [self._batch_key(self._first_of(turn))] * turn.times]
+
+    def _first_of(self, turn: Turn) -> Example:
+        return self.cropped_example(turn.items[0]).at(turn.resolution)
+
+    def _batch_key(self, example: Example) -> Hashable:
         # Crops of pictures of any shape can share a batch, unless the model may shrink a large input.
         if self.family.traits.reads_input_by != "reference":
-            return [self.cropped_example(item).trained_size for item in self.epoch]
-        return [self.example(item).shapes if any(self.references) else self.example(item).size for item in self.epoch]
+            return example.trained_size
+        return example.shapes if any(self.references) else example.size
 
     def cropped_example(self, item: Item, level: float = 0.5, seed: int = 0) -> Example:
         return replace(self.example(item, level, seed), crop=self.settings.crop)
@@ -160,7 +186,7 @@ class DiffusionTask(Task, Generic[S]):
         return repeated_blocks(self.family.denoiser)
 
     def cost(self, index: int) -> float:
-        return math.prod(self.cropped_example(self.epoch[index]).trained_size)
+        return math.prod(self._first_of(self._turn_at[index]).trained_size)
 
     def parameter_groups(self) -> list[ParameterGroup]:
         weights = {name: weight for name, weight in self.model().named_parameters() if weight.requires_grad}
@@ -183,10 +209,16 @@ class DiffusionTask(Task, Generic[S]):
                 self.dropped(random.random()),
                 random.random() < 0.5,
             )
-            example = self.cropped_example(self.epoch[draw.index], shift * level / (1 + (shift - 1) * level), draw.seed)
-            caption = None if no_caption else example.caption
+            item = random.choice((turn := self._turn_at[draw.index]).items)
+            example = self.cropped_example(item, shift * level / (1 + (shift - 1) * level), draw.seed)
             examples.append(
-                replace(example, caption=caption, hide_input=no_input, flipped=flipped and self.settings.flip)
+                replace(
+                    example.at(turn.resolution),
+                    caption=None if no_caption else random.choice(self._wordings[item.captions]),
+                    hide_input=no_input,
+                    flipped=flipped and self.settings.flip,
+                    weight=self.settings.regularisation_weight if item.regularisation else 1.0,
+                )
             )
         return examples
 

@@ -34,6 +34,7 @@ class DirectBatch:
     pixels: torch.Tensor | None
     """None while the run is still learning the layout from the latents alone."""
     mask: torch.Tensor
+    weights: torch.Tensor | float = 1.0
 
 
 def _perceptual_folder(context: Context[PairsSettings]) -> Path | None:
@@ -142,7 +143,7 @@ class Direct:
         if examples[0].item.key in self.hints:  # which no held-out example is
             hints = torch.stack([self.hints[example.item.key] for example in examples])
             noise = noise + to_device(hints, self.family.device)[:, :, None, None]
-        return DirectBatch(noise, loaded.conditioning, loaded.clean, pixels, loaded.mask)
+        return DirectBatch(noise, loaded.conditioning, loaded.clean, pixels, loaded.mask, loaded.weights)
 
     def _decode(self, latents: torch.Tensor) -> torch.Tensor:
         with self.family.vae() as vae:

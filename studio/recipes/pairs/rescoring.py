@@ -16,7 +16,7 @@ from studio.runs.previews import preview_files, previewed_examples
 # `created` is in each key because a folder's name can pass to another run.
 @lru_cache(64)
 def _baselines(folder: Path, created: float) -> Baselines:
-    return Baselines.of(read_snapshot(Run(folder).data).training)
+    return Baselines.of([item for item in read_snapshot(Run(folder).data).training if not item.regularisation])
 
 
 @lru_cache(4096)

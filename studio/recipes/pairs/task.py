@@ -75,7 +75,7 @@ class PairsTask(DiffusionTask[PairsSettings]):
     def prepare(self) -> Sequence[Hashable]:
         keys = super().prepare()
         if self.settings.direct:
-            self.direct = Direct(self.context, self.family, self.encoded, [*map(self.example, self.training)])
+            self.direct = Direct(self.context, self.family, self.encoded, [*map(self.example, self.trained_items)])
         return keys
 
     def notes(self) -> list[str]:
@@ -104,7 +104,7 @@ class PairsTask(DiffusionTask[PairsSettings]):
     def loss(self, batch: Any) -> Loss:
         if not (self.direct and isinstance(batch, DirectBatch)):
             return super().loss(batch)
-        parts = {name: each.sum() for name, each in self.direct.losses(batch).items()}
+        parts = {name: (each * batch.weights).sum() for name, each in self.direct.losses(batch).items()}
         return Loss(torch.stack([*parts.values()]).sum(), len(batch.noise), parts)
 
     def held_out_losses(self, examples: Sequence[Example]) -> torch.Tensor:

@@ -1,0 +1,43 @@
+"""What the plan says of regularisation pictures, several resolutions and varied captions."""
+
+from studio.data.pictures.model import PictureReport
+from studio.engine.contract import Review
+from studio.recipes.diffusion.settings import DiffusionSettings
+from studio.recipes.diffusion.tags import tags_of
+from studio.text import plural
+
+
+def _review_regularisation(review: Review, report: PictureReport, settings: DiffusionSettings) -> None:
+    examples = [item for item in report.usable if not item.regularisation]
+    others = [item for item in report.usable if item.regularisation]
+    if not others:
+        return
+    counted, weight = plural(len(others), "picture"), settings.regularisation_weight
+    review.facts["Regularisation"] = (
+        f"{counted} in half of the steps, at weight {weight:g}" if weight else f"{counted} left out, at weight 0"
+    )
+    if not examples:
+        review.errors.append("Every picture is a regularisation picture, which leaves nothing to learn.")
+    trigger, default = settings.trigger or report.trigger, settings.regularisation_prompt or settings.prompt
+    own = {item.trained_captions(trigger, settings.prompt)[0] for item in examples}
+    theirs = {item.trained_captions(trigger, default)[0] for item in others}
+    if weight and own and own <= theirs:
+        review.warnings.append(
+            "The regularisation pictures have the same captions as the others, so the model cannot tell which to "
+            "draw. Set a trigger word."
+        )
+    elif weight and theirs == {""}:
+        review.warnings.append(
+            "The regularisation pictures have no captions, so they protect no prompt. Caption them, or set "
+            "'regularisation_prompt' to what they show, such as 'a dog'."
+        )
+
+
+def review_variety(review: Review, report: PictureReport, settings: DiffusionSettings) -> None:
+    _review_regularisation(review, report, settings)
+    if len(settings.all_resolutions) > 1:
+        review.facts["Resolutions"] = ", ".join(map(str, settings.all_resolutions))
+    if settings.shuffle_tags or settings.tag_dropout:
+        counts = (len(tags_of(caption or settings.prompt)) for item in report.usable for caption in item.captions)
+        if max(counts, default=0) <= settings.keep_tags + (not settings.tag_dropout):
+            review.warnings.append("No caption has enough tags to shuffle or drop. Tags are the parts between commas.")
