@@ -272,6 +272,7 @@ class Settings(BaseModel):
 # Asking for the first turns off the second, which would otherwise overrule it.
 OVERRULED = (
     ("steps", "epochs", None),
+    ("warmup_steps", "warmup_share", None),
     ("batch_size", "micro_batch", None),
     ("eval_every", "evals_per_epoch", None),
     ("save_every", "saves_per_epoch", None),
@@ -303,6 +304,9 @@ class RunSettings(Settings):
     )
     warmup_steps: int = adjustable(
         0, "Warm-up", "Steps over which the learning rate rises from zero.", ge=0, le=MAX_COUNT
+    )
+    warmup_share: float | None = adjustable(
+        None, "Warm-up share", "Of all the steps. When set, it replaces warmup_steps.", gt=0, le=1
     )
     optimizer: Literal["adamw", "adamw8bit", "prodigy", "muon"] = setting(
         "adamw",
