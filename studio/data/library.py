@@ -5,6 +5,8 @@ overwritten, so Undo only has to forget the last entry.
 """
 
 import functools
+import hashlib
+import io
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from filelock import FileLock, Timeout
+from PIL import Image
 
 from studio.data.intake import Intake, clean_name, is_zip
 from studio.data.placing import Files, free_folder, is_another_set, names_inputs_otherwise, stand_ins
@@ -36,6 +39,7 @@ from studio.settings import nearest
 # Format 2 pins each edit to its examples, and says where each addition came from. Format 1 is read as it is.
 FORMAT = 2
 RECORD = "dataset.json"
+_UNCLAIMED_SECONDS = 3600
 
 Upload = tuple[str, Path]
 """A file's relative name as the user had it, and where its content is."""
@@ -52,6 +56,7 @@ class Dataset:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
+        self.painted = folder / "masks"
         self.importing = FileLock(folder / "import.lock")
         """Held while files are added. So additions take turns, and a live one is not swept away."""
 
@@ -91,7 +96,7 @@ class Dataset:
             write_json(self.folder / RECORD, record | {"format": FORMAT}, indent=None)
 
     def source(self) -> Source:
-        source = Source(self.name, {}, self.edits())
+        source = Source(self.name, {}, self.edits(), painted=self.painted)
         for number, entry in enumerate(self.additions()):
             batch = self.folder / "files" / entry["batch"]
             files = {name: batch / stored for name, stored in read_json(batch / "names.json").items()}
@@ -161,6 +166,24 @@ class Dataset:
             for place, old, new in zip(places, before, pinned, strict=False):
                 if record["history"][place] == old:
                     record["history"][place] = new
+
+    def keep_mask(self, mask: Image.Image) -> str:
+        """Returns the digest by which an edit names it, so that the record stays short however much is painted."""
+        mask.save(content := io.BytesIO(), "PNG")
+        digest = hashlib.sha256(content.getvalue()).hexdigest()
+        self.record()  # it may have been deleted meanwhile
+        with staged(self.painted / f"{digest}.png") as stage:
+            stage.write_bytes(content.getvalue())
+        return digest
+
+    def sweep_masks(self) -> None:
+        """Removes those whose edits were undone. A new one may be about to get its edit from another process."""
+        with suppress(InputError, OSError):
+            if paths := list(self.painted.glob("*.png")):
+                named = {edit.get("digest") for edit in self.edits()}
+                for path in paths:
+                    if path.stem not in named and time.time() - path.stat().st_mtime > _UNCLAIMED_SECONDS:
+                        remove(path)
 
     def sweep(self) -> bool:
         """Removes the batches that a killed import left. Returns whether that leaves nothing of the dataset."""
@@ -234,5 +257,6 @@ class Library:
 
     def sweep(self) -> None:
         for dataset in self.all():
+            dataset.sweep_masks()
             if dataset.sweep():
                 remove(dataset.folder)

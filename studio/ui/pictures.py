@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from studio.data.pictures import buckets
@@ -14,12 +15,18 @@ from studio.ui.links import Links
 SMALL, LARGE, SCREEN = 240, 900, 2400
 
 
-def _size_within(size: buckets.Size, longest: int) -> buckets.Size:
-    scale = min(1, longest / max(size))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+def _veiled(image: Image.Image, mask: Image.Image) -> Image.Image:
+    """What the mask leaves out is striped, since a plain shade would not show on a dark or a grey picture."""
+    rows, columns = np.ogrid[: image.height, : image.width]
+    stripes = np.where((rows + columns) // max(2, max(image.size) // 40) % 2, 90, 20).astype(np.uint8)
+    veil = Image.blend(image, Image.fromarray(stripes).convert("RGB"), 0.65)
+    return Image.composite(image, veil, mask.convert("L"))
 
 
-def at_size(links: Links, picture: Picture, size: buckets.Size) -> str:
+def at_size(links: Links, picture: Picture, size: buckets.Size, mask: Picture | None = None) -> str:
+    if mask:
+        key = picture.identity, size, mask.identity
+        return links.picture(key, lambda: _veiled(picture.fitted(size), mask.fitted(size)))
     return links.picture((picture.identity, size), lambda: picture.fitted(size))
 
 
@@ -41,8 +48,12 @@ def served(uploads: Path, path: Path) -> Path:
     return copy
 
 
-def thumbnail(links: Links, picture: Picture) -> str:
-    return at_size(links, picture, _size_within(picture.size, SMALL))
+def thumbnail(links: Links, picture: Picture, mask: Picture | None = None) -> str:
+    return at_size(links, picture, buckets.within(picture.size, SMALL), mask)
+
+
+def thumbnails(links: Links, item: Item) -> list[str]:
+    return [*(thumbnail(links, input) for input in item.inputs), thumbnail(links, item.target, item.mask)]
 
 
 def _overlay(input: Picture, target: Picture, size: buckets.Size) -> Image.Image:
@@ -57,11 +68,12 @@ def comparison(links: Links, item: Item, how: str, resolution: int) -> list[str]
 
     def size_of(picture: Picture) -> buckets.Size:
         own = picture.size if picture.reference else item.target.size
-        return buckets.bucket_for(own, resolution) if how == "model" else _size_within(own, LARGE)
+        return buckets.bucket_for(own, resolution) if how == "model" else buckets.within(own, LARGE)
 
     input, size = item.input, size_of(item.target)
     if how == "edges" and input and not input.reference:
         return [
             links.picture(("edges", input.identity, item.target.identity), lambda: _overlay(input, item.target, size))
         ]
-    return [at_size(links, picture, size_of(picture)) for picture in (input, item.target) if picture]
+    target = at_size(links, item.target, size, item.mask)
+    return [at_size(links, input, size_of(input)), target] if input else [target]

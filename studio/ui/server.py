@@ -47,7 +47,7 @@ def build(site: Site) -> gr.Blocks:
 
     scripts = "\n".join(
         (STATIC / f"{name}.js").read_text("utf-8")
-        for name in ("patch", "plot", "uploads", "drafts", "keys", "forms", "editor", "studio")
+        for name in ("patch", "plot", "uploads", "drafts", "keys", "forms", "editor", "framing", "studio")
     )
     blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
     with blocks:
@@ -138,7 +138,7 @@ def running(
             theme=gr.themes.Base(
                 primary_hue="orange", neutral_hue="stone", font=["system-ui", "sans-serif"], font_mono=["monospace"]
             ),
-            css_paths=[STATIC / "studio.css", STATIC / "forms.css"],
+            css_paths=[STATIC / "studio.css", STATIC / "forms.css", STATIC / "framing.css"],
             app_kwargs={"routes": _own_routes(site), "middleware": [Middleware(Gate)]},
         )
         site.tunnel = Tunnel(urlsplit(site.address).hostname or host, port) if share else None

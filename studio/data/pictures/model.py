@@ -1,8 +1,9 @@
 """Pictures, the examples made of them, and the report on a dataset."""
 
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,6 +26,17 @@ _STORED_IF_SET = ("more_inputs", "alternatives", "captioned_by", "regularisation
 
 
 @dataclass(frozen=True)
+class Framing:
+    """What the user has chosen to be learnt of a picture, and so of its example."""
+
+    box: tuple[float, ...] = ()
+    """Left, top, right and bottom, as shares of the picture's size."""
+    mask: "Picture | None" = None
+    """The painted one."""
+    without_mask_file: bool = False
+
+
+@dataclass(frozen=True)
 class Picture:
     """A file, and what is done to it on reading. The file itself is never changed."""
 
@@ -38,6 +50,13 @@ class Picture:
     """Shift right, shift down (as shares of the size) and scale about the centre."""
     reference: bool = False
     """An input that is not meant to line up with its target, such as a material. It keeps its own shape."""
+    crop: tuple[float, ...] = ()
+    """Left, top, right and bottom, as shares of `uncropped`. `size` is that of the part that is kept."""
+    uncropped: buckets.Size | None = None
+    painted: bool = False
+    """A mask that was painted in the studio."""
+    framing: Framing | None = None
+    """Set only while edits are replayed. It rides on the picture, so that it follows it from pair to pair."""
 
     @cached_property
     def ref(self) -> str:
@@ -49,7 +68,21 @@ class Picture:
     @cached_property
     def identity(self) -> str:
         """Equal for equal pixels, whatever the file is called."""
-        return f"{self.digest}|{self.half}|{self.derived}|{list(self.warp)}"
+        return f"{self.digest}|{self.half}|{self.derived}|{list(self.warp)}" + (
+            f"|{list(self.crop)}" if self.crop else ""
+        )
+
+    @property
+    def whole(self) -> "Picture":
+        """Without its crop."""
+        return replace(self, size=self.uncropped, crop=(), uncropped=None) if self.uncropped else self
+
+    def cropped(self, box: Sequence[float]) -> "Picture":
+        """The box is in shares of the whole picture."""
+        whole = self.whole
+        left, top, right, bottom = buckets.in_pixels(box, whole.size)
+        size = max(1, round(right - left)), max(1, round(bottom - top))
+        return replace(whole, size=size, crop=tuple(box), uncropped=whole.size)
 
     @property
     def mark(self) -> str:
@@ -57,6 +90,8 @@ class Picture:
         return self.digest[:MARK] + self.half[:1]
 
     def _decoded(self, at_least: int | None) -> Image.Image:
+        if at_least and self.uncropped:  # it is the part that is kept which must have that many pixels
+            at_least = math.ceil(at_least * min(self.uncropped) / min(self.size))
         image, _ = decode(self.path, self.name, at_least and at_least * (2 if self.half else 1))
         width, height = image.size
         if self.half:
@@ -66,11 +101,17 @@ class Picture:
 
     def load(self, at_least: int | None = None) -> Image.Image:
         image = self._decoded(at_least)
+        if self.crop:
+            image = buckets.cut(image, buckets.in_pixels(self.crop, image.size))
         return derive(image, self.derived) if self.derived else image
 
     def fitted(self, bucket: buckets.Size) -> Image.Image:
         """As the model sees it. Edges are found after resizing, or shrinking would fade them away."""
-        image = buckets.fit(self._decoded(2 * max(bucket)), bucket)
+        image = self._decoded(2 * max(bucket))
+        if self.crop:
+            image = buckets.cut(image, buckets.middle(buckets.in_pixels(self.crop, image.size), bucket), bucket)
+        else:
+            image = buckets.fit(image, bucket)
         return derive(image, self.derived) if self.derived else image
 
 
@@ -135,7 +176,8 @@ class Item(Example):
     @property
     def content(self) -> list[Any]:
         kind = ["regularisation"] if self.regularisation else []
-        return [self.caption, self.repeats, *self._identities, *self.alternatives, *kind]
+        painted = [self.mask.identity] if self.mask and self.mask.painted else []
+        return [self.caption, self.repeats, *self._identities, *self.alternatives, *kind, *painted]
 
     @property
     def _identities(self) -> list[str]:
@@ -214,8 +256,10 @@ class PictureReport(Listing[Item]):
     def detail(self, entry: Item) -> Detail:
         inputs = " + ".join(picture.ref + " (reference)" * picture.reference for picture in entry.inputs)
         facts = [" → ".join(filter(None, (inputs, entry.target.ref))), "×".join(map(str, entry.target.size))]  # noqa: RUF001
+        if entry.target.uncropped:
+            facts[-1] += " cropped from " + "×".join(map(str, entry.target.uncropped))  # noqa: RUF001
         if entry.mask:
-            facts.append("masked")
+            facts.append("mask painted" if entry.mask.painted else "masked")
         if entry.regularisation:
             facts.append("regularisation")
         if entry.alternatives:
@@ -236,6 +280,7 @@ class PictureReport(Listing[Item]):
                 "captioned_by": item.captioned_by,
                 "regularisation": item.regularisation,
                 "mask": item.mask and item.mask.name,
+                "crop": [round(at) for at in buckets.in_pixels(item.target.crop, item.target.whole.size)] or None,
                 "repeats": item.repeats,
                 "size": list(item.target.size),
                 "key": item.key,

@@ -72,4 +72,5 @@ function patch(container, html) {
   }
   blanks.forEach((node) => node.remove());
   patchChildren(container, fresh.content);
+  container.dispatchEvent(new Event("patched", { bubbles: true }));
 }
