@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from studio.data.pictures.decode import is_picture
 from studio.data.pictures.input_names import read_input_names
 from studio.data.pictures.names import Name, fold, parse
+from studio.data.pictures.regularisation import was_dropped_as_such
 from studio.data.report import some
 from studio.data.source import ZONES, input_zone, own_names, zone_number
 from studio.errors import InputError
@@ -62,6 +63,8 @@ def _of_zone(files: Files, zone: str) -> set[str]:
 
 
 def _zone_of(name: Name) -> str:
+    if was_dropped_as_such(name.name):
+        return "regularisation"
     number = zone_number(name.folder.partition("/")[0])
     return input_zone(number) if number and name.role == "input" else name.role
 
@@ -72,7 +75,7 @@ def stand_ins(files: Files, earlier: Files, zone: str | None) -> dict[str, str]:
     for name in earlier:
         by_file[fold(PurePosixPath(name).name)].append(name)
     prefix, found, unclear = f"{ZONES[zone]}/" if zone else "", {}, {}
-    candidates = _of_zone(earlier, zone) if zone else earlier
+    candidates = _of_zone(earlier, zone) if zone else {name for name in earlier if not was_dropped_as_such(name)}
     for name in files.keys() - earlier.keys():
         own = fold(name.removeprefix(prefix))
         matches = [other for other in by_file[own.rpartition("/")[2]] if f"/{fold(other)}".endswith(f"/{own}")]

@@ -17,11 +17,12 @@ from studio.text import decoded
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "_latent_cache", "_t_e_cache"}
 
-# Files from the Input and Target drop zones go under these folders, which overrule any other clue.
+# Files from a drop zone for one kind of picture go under these folders, which overrule any other clue.
 ZONES = {"input": "_input", "target": "_target"} | {f"input{n}": f"_input{n}" for n in range(2, limits.MAX_INPUTS + 1)}
 _INPUT_ZONES = {folder: int(zone[5:] or 1) for zone, folder in ZONES.items() if zone != "target"}
+ZONES["regularisation"] = "_regularisation"
 _LATER = "second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
-_ZONE_WORDS = {"_input": "input", "_target": "target"} | {
+_ZONE_WORDS = {"_input": "input", "_target": "target", "_regularisation": "regularisation file"} | {
     f"_input{number}": f"{word} input" for number, word in enumerate(_LATER.split(), 2)
 }
 
@@ -47,6 +48,8 @@ class Source:
     """Earlier files that later ones of the same name stand in for."""
     renewed: dict[str, int] = field(default_factory=dict)
     """For each name that came more than once, the last addition that brought it."""
+    painted: Path | None = None
+    """The folder of a kept dataset's painted masks."""
 
 
 def zone_number(folder: str) -> int:
@@ -76,7 +79,7 @@ def is_paperwork(name: str) -> bool:
 def own_names(text: str) -> str:
     """The zones' folders are the studio's, and a user knows a file only by the name that they gave it."""
     worded = re.sub(rf"(?<![\w/.-])({'|'.join(ZONES.values())})/", lambda found: f"the {_ZONE_WORDS[found[1]]} ", text)
-    return re.sub(r"^the (?=((\w+ )?input|target) .*\.$)", "The ", worded) if worded != text else text
+    return re.sub(r"^the (?=((\w+ )?input|target|regularisation) .*\.$)", "The ", worded) if worded != text else text
 
 
 def check_totals(what: str, files: int, size: int) -> None:

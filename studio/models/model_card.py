@@ -7,7 +7,7 @@ from typing import Any
 
 def as_text(value: Any) -> str:
     """A user's words, kept from being read as Markdown or HTML."""
-    shown = ", ".join(value) if isinstance(value, list | tuple) else str(value)
+    shown = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return re.sub(r"([\\`*\[\]<>|#&!])", r"\\\1", " ".join(shown.split()))
 
 

@@ -204,11 +204,6 @@ def test_a_parquet_file_that_swells_is_refused(tmp_path, monkeypatch):
         read(tmp_path, {"big.parquet": parquet_of([{"image": bytes(20_000)}] * 500)})
 
 
-def test_regularisation_pictures_are_named_and_not_trained(tmp_path):
-    report = read(tmp_path, named("img/20_zqx mug/{}.png", photo) | {"reg/1_mug/9.png": photo(9)}, paired=False)
-    assert (report.count, found(report, "unused")[0].files) == (4, ["reg/1_mug/9.png"])
-
-
 @pytest.mark.parametrize("folder", ["masked_loss", "masks", "loss_masks/5_mug", "umrisse"])
 def test_a_folder_of_masks_is_not_the_subject(folder, tmp_path):
     report = read(tmp_path, named("img/5_mug/{}.png", photo) | named(folder + "/{}.png", mask), paired=False)
@@ -238,14 +233,6 @@ def test_a_captioned_picture_is_an_example_whatever_its_name(tmp_path):
 def test_a_dataset_that_is_itself_a_kohya_folder(tmp_path):
     report = inspect(write(tmp_path / "20_zqx mug", named("{}.png", photo)), paired=False)
     assert {(item.repeats, item.caption) for item in report.items} == {(20, "zqx mug")}
-
-
-def test_a_caption_s_lines_are_joined_with_a_note_and_the_choice(tmp_path):
-    files = {"1.png": photo(1), "1.txt": "a lamp\n\na light\n", "2.png": photo(2), "2.txt": "a vase\n"}
-    [note] = found(read(tmp_path, files, paired=False), "caption-lines")
-    first, joined = (read(tmp_path, files, paired=False, edits=[fix.edit]) for fix in note.fixes)
-    assert (note.files, first.items[0].caption, joined.items[0].caption) == (["1.txt"], "a lamp", "a lamp a light")
-    assert not found(joined, "caption-lines")
 
 
 def test_captions_that_are_not_used_are_named(tmp_path):

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from studio.data.account import NOT_USED, PAPERWORK
+from studio.data.edits import choices
 from studio.data.pictures.arranging import SIDE_BY_SIDE, Planned
+from studio.data.pictures.choices import CaptionLines
 from studio.data.pictures.decode import is_picture
 from studio.data.pictures.direction import direction_finding
 from studio.data.pictures.layout_model import Layout
@@ -40,17 +42,20 @@ def note_guesses(layout: Layout, planned: list[tuple[Planned, Item]]) -> None:
 
 
 def count_rows(layout: Layout, rows: list[Row], every_text: bool, made: Iterable[tuple[Row, Item]] = ()) -> None:
-    """Each row counts for one example. Where two say different things of one, the last is used."""
+    """Each row counts for one example. Of two captions for one, the last is used, unless both were asked for."""
     by_pair = {(item.target.name, item.input and item.input.name): item for item in layout.items}
     by_row = {(row.target, row.input, row.more): item for row, item in made}
     by_picture = {picture.name: item for item in reversed(layout.items) for picture in item.pictures}
-    overruled = defaultdict(list)
+    overruled, chosen = defaultdict(list), choices(layout.source.edits, CaptionLines)
     for row in rows:
         exact = by_row.get((row.target, row.input, row.more))
         exact = exact or by_pair.get((row.target, row.input)) or by_pair.get((row.input or "", row.target))
         if not (item := exact or by_picture.get(row.target) or by_picture.get(row.input or "")):
             layout.ledger.leave("row", UNUSED_PICTURE)
-        elif every_text or row.caption in ("", item.caption):
+            continue
+        if row.caption not in ("", *item.captions) and (choice := chosen(row.table)) and choice.use == "alternatives":
+            item.alternatives += (row.caption,)
+        if every_text or row.caption in ("", *item.captions):
             item.rows += 1
             if row.table not in item.sources:
                 item.sources += (row.table,)
@@ -59,7 +64,8 @@ def count_rows(layout: Layout, rows: list[Row], every_text: bool, made: Iterable
             overruled[row.table].append(row.target)
     for table, names in overruled.items():
         message = f"An example has one caption, so {table} has {plural(len(names), 'row')} not used: for {some(names)}."
-        layout.findings.append(Finding("unused", "note", [table], message))
+        fix = Fix("Draw one at random", {"op": "caption_lines", "use": "alternatives", "files": [table]})
+        layout.findings.append(Finding("unused", "note", [table], message, fixes=[fix]))
 
 
 def name_the_rest(layout: Layout, every_text: bool) -> None:

@@ -14,7 +14,7 @@ class Split(FileChoice):
 
 
 class CaptionLines(FileChoice):
-    """What to make of a caption file with several lines, which some trainers take as alternatives."""
+    """What to make of a caption file's several lines, or a table's several rows for one picture."""
 
     words = "the choice about captions' lines"
     op: Literal["caption_lines"]

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from studio.data.pictures.buckets import fit
 from studio.data.pictures.input_hints import STATEMENT, statement
-from studio.data.pictures.model import Item, PictureReport, with_trigger
+from studio.data.pictures.model import Item, PictureReport
 from studio.files import staged
 from studio.progress import Progress
 
 _README = """\
 target/ holds the finished pictures, each with its caption in a .txt file. Where the dataset has them,
 control/ holds the inputs and masks/ the loss masks, under the same names and at the same size.
-Examples marked as held out are in the same folders under val/.
+Examples marked as held out are in the same folders under val/, and regularisation pictures under regularisation/.
 
 ai-toolkit: copy the entries of ai-toolkit.yaml under `datasets:` in your job's config.
 kohya sd-scripts: pass --dataset_config kohya.toml.
@@ -27,7 +27,7 @@ A reference keeps its own size, and {STATEMENT} tells Diptych which inputs are r
 
 def _folder(item: Item, role: str) -> str:
     # Both trainers set repeats for a whole folder; kohya's "30_" is also how this studio reads them back.
-    folder = f"val/{role}" if item.held_out else role
+    folder = f"regularisation/{role}" if item.regularisation else f"val/{role}" if item.held_out else role
     return f"{folder}/{item.repeats}_" if item.repeats > 1 else folder
 
 
@@ -38,12 +38,19 @@ def _controls(count: int) -> list[str]:
 def _configs(report: PictureReport) -> dict[str, str]:
     kohya = ['[general]\ncaption_extension = ".txt"\nenable_bucket = true\n\n[[datasets]]\nresolution = 1024\n']
     toolkit = []
-    for item in {item.repeats: item for item in report.usable if not item.held_out}.values():
+    for item in {
+        _folder(item, "target"): item for item in report.usable if item.regularisation or not item.held_out
+    }.values():
         target, controls = _folder(item, "target"), [_folder(item, role) for role in _controls(len(item.inputs))]
         kohya.append(f'\n[[datasets.subsets]]\nimage_dir = "{target}"\nnum_repeats = {item.repeats}\n')
         toolkit.append(
             f"- folder_path: {target}\n  caption_ext: txt\n  num_repeats: {item.repeats}\n  resolution: [1024]\n"
         )
+        if item.regularisation:
+            kohya.append("is_reg = true\n")
+            toolkit.append("  is_reg: true\n")
+        if any(other.alternatives for other in report.usable):
+            kohya.append("enable_wildcard = true\n")
         if controls:
             kohya.append(f'conditioning_data_dir = "{controls[0]}"\n')
             paths = f"[{', '.join(controls)}]" if item.more_inputs else controls[0]
@@ -66,6 +73,8 @@ def write_cleaned(report: PictureReport, path: Path, progress: Progress) -> None
                         image = fit(image, item.target.size)
                     image.save(content, "PNG", compress_level=2)
                     archive.writestr(f"{_folder(item, role)}/{item.id}.png", content.getvalue())
-            archive.writestr(f"{_folder(item, 'target')}/{item.id}.txt", with_trigger(item.caption, report.trigger))
+            archive.writestr(
+                f"{_folder(item, 'target')}/{item.id}.txt", "\n".join(item.trained_captions(report.trigger))
+            )
         for name, text in _configs(report).items():
             archive.writestr(name, text)

@@ -69,6 +69,7 @@ class Captions:
         self.files = [name for name in source.files if name.lower().endswith(suffixes)]
         self._companions = Companions(list(map(parse, self.files)), source.batches, pictures)
         self.texts: dict[str, str] = {}
+        self.alternatives: dict[str, tuple[str, ...]] = {}
         self.unreadable: dict[str, str] = {}
         self.undecided: set[str] = set()
         """Those of several lines, about which the user has not chosen."""
@@ -86,7 +87,10 @@ class Captions:
                 continue
             if not (choice := chosen(name)) and len(lines) > 1:
                 self.undecided.add(name)
-            self.texts[name] = " ".join(" ".join(lines[:1] if choice and choice.use == "first" else lines).split())
+            use, lines = choice.use if choice else "all", [" ".join(line.split()) for line in lines]
+            self.texts[name] = " ".join(lines if use == "all" else lines[:1])
+            if use == "alternatives":
+                self.alternatives[name] = tuple(lines[1:])
 
     def named_like(self, *pictures: Name) -> list[str]:
         return [name for name in self._companions.find(*pictures) if name in self.texts]
@@ -101,9 +105,9 @@ class Captions:
         if files := [name for name in self.files if name in self.undecided and name in used]:
             message = (
                 f"Several lines are joined into one caption in {plural(len(files), 'file')}: {some(files)}. "
-                "If each line is a caption of its own, use only the first."
+                "If each line is a caption of its own, training can draw one at random each time."
             )
-            labels = {"first": "Use the first line", "all": "Keep them joined"}
+            labels = {"alternatives": "Draw one at random", "first": "Use the first line", "all": "Keep them joined"}
             fixes = [Fix(label, {"op": "caption_lines", "use": use, "files": files}) for use, label in labels.items()]
             yield Finding("caption-lines", "note", files, message, fixes=fixes)
 

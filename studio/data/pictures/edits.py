@@ -222,7 +222,7 @@ class Regularise(_OnExamples):
 
     def apply(self, state: Edited) -> None:
         for item in state.reached(self):
-            item.regularisation = self.on
+            item.regularisation, item.held_out = self.on, False
 
 
 class Trigger(EditKind):

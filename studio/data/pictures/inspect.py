@@ -17,6 +17,7 @@ from studio.data.pictures.choices import PAIR_CHOICES, SINGLE_CHOICES
 from studio.data.pictures.decode import SUFFIXES
 from studio.data.pictures.duplicates import duplicate_findings
 from studio.data.pictures.edits import Edited
+from studio.data.pictures.framing import apply_framing
 from studio.data.pictures.layout import Layout, read_layout
 from studio.data.pictures.matching import matching_findings
 from studio.data.pictures.measure import Measurer
@@ -50,7 +51,7 @@ def _make_ids_unique(items: list[Item], layout: Layout) -> None:
     for item in items:
         wanted, folded = _safe(item.id)
         if counts[folded] > 1:
-            wanted, folded = _safe("-".join([*layout.names[item.target.name].scope, item.id]))
+            wanted, folded = _safe("-".join([*layout.names[item.target.name].scope, item.id]).lstrip("_"))
         item.id, number = wanted, 1
         while folded in used:
             number += 1
@@ -61,7 +62,9 @@ def _make_ids_unique(items: list[Item], layout: Layout) -> None:
 
 def _sentence(state: Edited, items: list[Item]) -> str:
     if not state.layout.paired:
-        return f"{plural(len(items), 'picture')}, {sum(bool(item.caption) for item in items):,} with a caption."
+        own = [item for item in items if not item.regularisation]
+        others = f", and {len(items) - len(own):,} for regularisation" if len(own) < len(items) else ""
+        return f"{plural(len(own), 'picture')}, {sum(bool(item.caption) for item in own):,} with a caption{others}."
     rules = state.layout.rules.most_common()
     parts = [f"{plural(count, 'pair')} {rule}" for rule, count in rules[:3]]
     if len(rules) > 3:
@@ -101,6 +104,8 @@ def _is_answered(finding: Finding, state: Edited) -> bool:
         return state.directed.get(finding.items[0], False)
     if finding.kind == "direction" and finding.items:
         return all(key in state.directed or key in state.by_hand or key not in state.items for key in finding.items)
+    if finding.kind == "regularisation":
+        return not any(state.items[key].regularisation for key in finding.items if key in state.items)
     return finding.kind == "unreadable" and finding.files[0] in state.ignored
 
 
@@ -125,12 +130,15 @@ def _check(report: PictureReport, state: Edited, measurer: Measurer, resolution:
     doubted = {key for finding in doubts if finding.severity != "note" for key in finding.items}
     for item in items:
         item.doubted = item.key in doubted
+    duplicates = duplicate_findings(report.items, measurer)
+    framing = apply_framing(report, measurer)  # only now, since pairs and duplicates are judged by their whole pictures
     return [
         *(finding for finding in state.layout.findings if not _is_answered(finding, state)),
         *_orphan_findings(report, state, measurer),
         *doubts,
-        *duplicate_findings(report.items, measurer),
-        *size_findings(items, resolution),
+        *duplicates,
+        *framing,
+        *size_findings(report.usable, resolution),
         *caption_findings(items),
     ]
 

@@ -22,7 +22,8 @@ from studio.data.pictures.measure import Measurer
 from studio.data.pictures.model import Item
 from studio.data.pictures.names import Name, parse
 from studio.data.pictures.patterns import Couples
-from studio.data.pictures.set_aside import inputs_among, masks_among, regularisation
+from studio.data.pictures.regularisation import mark_regularisation, regularisation
+from studio.data.pictures.set_aside import inputs_among, masks_among
 from studio.data.report import Finding, Fix, some
 from studio.data.source import Source
 from studio.text import plural
@@ -130,7 +131,8 @@ def read_layout(
     manifest = Manifest(source, ledger := Ledger(), paired)
     listed = {name for row in manifest.rows for name in row.files}
     files = {n: path for n, path in source.files.items() if is_picture(n) and (not source.table or n in listed)}
-    aside = [name for name in regularisation(list(map(parse, files)), paired) if name not in listed]
+    aside = regularisation(list(map(parse, files)), paired) if paired or every_text else []
+    aside = [name for name in aside if name not in listed]
     wanted = (files.keys() - set(aside)) | listed
     pictures, problems = measurer.open({n: path for n, path in (files | manifest.embedded).items() if n in wanted})
     layout = Layout(source, pictures, paired, findings=manifest.findings, caption_suffixes=captions, ledger=ledger)
@@ -139,7 +141,7 @@ def read_layout(
         dismiss = Fix("Dismiss", {"op": "ignore", "files": [name]})
         layout.findings.append(Finding("unreadable", "error", [name], message, fixes=[dismiss]))
     layout.leave(problems, "unreadable")
-    message = "Regularisation pictures are not trained on, since they do not show the subject: {}."
+    message = "These regularisation pictures are not trained on, since this recipe has no use for single ones: {}."
     layout.leave(aside, "a regularisation picture", message, "warning")
 
     rows = [
@@ -165,9 +167,12 @@ def read_layout(
         layout.leave(sorted(filter(None, spoilt - layout.listed.keys())), "the input of an unreadable picture")
         free = [name for name in free if name.name not in ledger.unused]
         _read_singles(layout, rows, free, [*broken, *map(parse, aside)], captioned, measurer)
-    if all(item.held_out for item in layout.items):  # a dataset that merely lives in a folder called "test"
-        for item in layout.items:
-            item.held_out = False
+    if not every_text:
+        layout.findings += mark_regularisation(layout.items, paired)
+    # A dataset that merely lives in a folder called "test".
+    is_all_held_out = all(item.held_out for item in layout.items if not item.regularisation)
+    for item in layout.items:
+        item.held_out = item.held_out and not (is_all_held_out or item.regularisation)
     count_rows(layout, rows, every_text, made)
     name_the_rest(layout, every_text)
     return layout

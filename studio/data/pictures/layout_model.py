@@ -81,6 +81,7 @@ class Layout:
         caption, files = captions.find(*self.captioned(names))
         if said := next((one.caption for one in rows if one.caption), ""):
             caption, files = said, files if caption in (said, "") else []
+        alternatives = next(filter(None, map(captions.alternatives.get, files)), ())
         return Item(
             key=f"{target.ref} < {input.ref}" if input and row and row.input else target.ref,
             id=id or (names[0].base if input and len(names[0].word) > 1 else "") or names[0].stem,
@@ -88,6 +89,7 @@ class Layout:
             input=input,
             mask=self.pictures.get((row and row.mask) or next(iter(masks.find(*names)), "")),
             caption=caption or next(filter(None, (name.folder_caption for name in names)), ""),
+            alternatives=alternatives,
             repeats=max(name.repeats for name in names),
             held_out=names[0].held_out or bool(row and row.held_out),
             sources=tuple(dict.fromkeys([*files, *(one.table for one in rows)])),

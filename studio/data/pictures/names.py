@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
-from studio.data.source import ZONES
+from studio.data.source import ZONES, zone_number
 
 Role = Literal["input", "target", "mask", ""]
 
@@ -29,7 +29,7 @@ _FOLDERS = _roles(
 )
 # These are common as plain folder names too, so they count only where no surer name is in the path.
 _WEAK_FOLDERS = _roles("a", "b image images img imgs")
-_ZONES: dict[str, Role] = {folder: "target" if zone == "target" else "input" for zone, folder in ZONES.items()}
+_ZONES: dict[str, Role] = {ZONES["target"]: "target"} | {one: "input" for one in ZONES.values() if zone_number(one)}
 
 _SUFFIX = re.compile(rf"(?:(.*)[-_. ])?({'|'.join(_WORDS)})", re.IGNORECASE)
 _PREFIX = re.compile(rf"({'|'.join(w for w in _WORDS if len(w) > 1)})(?:[-_. ]|(?=\d))(.+)", re.IGNORECASE)

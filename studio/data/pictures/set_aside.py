@@ -1,6 +1,5 @@
-"""The pictures that are no examples of their own: masks, kohya's regularisation set, and inputs that are not needed."""
+"""The pictures that are no examples of their own: masks, and inputs that are not needed."""
 
-import re
 from collections.abc import Collection, Iterable
 
 from studio.data.pictures.companions import Companions, in_mask_folders
@@ -10,16 +9,6 @@ from studio.data.pictures.names import Name, sure_role
 from studio.data.pictures.pairing import pair_names
 from studio.data.pictures.patterns import Couples, families
 from studio.data.source import Source
-
-_REGULARISATION = re.compile(
-    r"(^|/)((reg|regs|regulari[sz]ation)([-_ ]?(images?|imgs?|data|dir|set))?|class[-_ ]?(images|imgs|data))(/|$)", re.I
-)
-
-
-def regularisation(names: Collection[Name], paired: bool) -> list[str]:
-    """Among pairs, reg/ may mean "registered", so there it takes a folder of repeats too."""
-    found = [n.name for n in names if _REGULARISATION.search(n.folder) and (n.folder_caption or not paired)]
-    return found if len(found) < len(names) else []
 
 
 def masks_among(

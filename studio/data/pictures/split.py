@@ -12,8 +12,8 @@ _rank = functools.lru_cache(2**16)(digest_of)  # every edit splits again
 
 def _reluctance(group: list[Item]) -> tuple[bool, str]:
     if len(group) == 1:
-        return group[0].doubted, _rank(group[0].target.identity)
-    return any(item.doubted for item in group), min(_rank(item.target.identity) for item in group)
+        return group[0].doubted, _rank(group[0].target.whole.identity)
+    return any(item.doubted for item in group), min(_rank(item.target.whole.identity) for item in group)
 
 
 def split(items: list[Item], wanted: int | None) -> tuple[list[Item], list[Item]]:

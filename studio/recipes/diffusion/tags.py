@@ -26,7 +26,8 @@ def varied(caption: str, settings: DiffusionSettings, random: Random) -> str:
         at: tags[source] if random.random() >= settings.tag_dropout else ""
         for at, source in zip(free, order, strict=True)
     }
-    return ", ".join(filter(None, (moved.get(at, tag) for at, tag in enumerate(tags))))
+    # Training without any caption has a setting of its own.
+    return ", ".join(filter(None, (moved.get(at, tag) for at, tag in enumerate(tags)))) or caption
 
 
 def variant_count(settings: DiffusionSettings, examples: int) -> int:
