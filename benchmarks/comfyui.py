@@ -1,6 +1,7 @@
 """Checks full-size exports and their workflows against a ComfyUI checkout, on the meta device.
 
-ComfyUI's own requirements must be importable. Nothing is sampled and no weights are needed.
+ComfyUI's own requirements must be importable. Nothing is sampled and no weights are needed: to compare each
+kind of adapter's arithmetic, a few layers get random ones.
 """
 
 import argparse
@@ -12,11 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
+from transformers import CLIPTokenizer
 
+from benchmarks.comfyui_weights import TOLERANCE, Loaded, comfy, weight_errors
 from benchmarks.full_size import meta_family, meta_updates
+from studio.models.adapter_spec import TITLES, AdapterSpec
 from studio.models.diffusion.catalog import FAMILIES, Traits
+from studio.models.diffusion.clip_text import ClipText
 from studio.models.diffusion.exports.adapters import kohya_tensors
 from studio.models.diffusion.family import Family, InputMethod, Request, Sampling, Usage
 
@@ -39,41 +43,69 @@ _EXTRAS = (
     "latent",  # before the next, which cannot be the first to import it
     "post_processing",
 )
-
-
-def _comfy(name: str) -> Any:
-    return importlib.import_module(f"comfy.{name}")
+# LoKr's second matrix is of low rank in one and whole in the other, where the loaders treat alpha differently.
+ADAPTERS = {
+    "LoRA": AdapterSpec(8, 3),
+    "DoRA": AdapterSpec(8, 3, kind="dora"),
+    "LoKr": AdapterSpec(8, 3, kind="lokr", factor=8),
+    "whole LoKr": AdapterSpec(256, 96, kind="lokr"),
+}
+_LONG_PROMPT = "a tall brick house with 12 green shutters, a weather-beaten door and wisteria, " * 9
 
 
 def key_problems(family: Family) -> tuple[str, list[str]]:
-    """Has ComfyUI recognise the one-file checkpoint, build its own model for it, and map the LoRA onto that."""
-    states = {name: family.parts.load(name).state_dict() for name in family.traits.in_single_file}
-    whole = family.single_file(states | {family.traits.denoiser: family.denoiser.state_dict()})
-    prefix = "model.diffusion_model." if family.traits.denoiser == "unet" else ""
-    config = _comfy("model_detection").model_config_from_unet(whole, prefix)
-    if config is None:
-        return "not recognised", ["this version of ComfyUI does not have the model"]
-    config.set_inference_dtype(torch.float16, None)
-    model = config.get_model(whole, prefix, device=torch.device("meta"))
-    theirs = model.state_dict()
-    ours = config.process_unet_state_dict({k.removeprefix(prefix): v for k, v in whole.items() if k.startswith(prefix)})
-    wanted = {name: value.shape for name, value in model.diffusion_model.state_dict().items()}
+    """Has ComfyUI recognise the one-file checkpoint, build its own model for it, and map each adapter onto that."""
+    try:
+        loaded = Loaded(family)
+    except LookupError as error:
+        return "not recognised", [str(error)]
+    ours, wanted = loaded.denoiser, {name: one.shape for name, one in loaded.model.diffusion_model.state_dict().items()}
     problems = [
         f"checkpoint: {k}" for k in wanted.keys() | ours.keys() if k not in ours or wanted.get(k) != ours[k].shape
     ]
+    counts = []
+    for kind in ("lora", "dora", "lokr"):
+        patches = loaded.patches(tensors := kohya_tensors(family, meta_updates(family, adapter=kind)))
+        mapped = {key for _, patch, _ in patches for key in patch.loaded_keys}
+        problems += [f"{kind}: {key} is not mapped" for key in tensors.keys() - mapped]
+        counts.append(f"{len(patches)} {TITLES[kind]}")
+        for key, patch, part in patches if kind != "lokr" else ():
+            up, down = patch.weights[:2]
+            if (len(up), *down.shape[1:]) != (loaded.weights[key].narrow(*part) if part else loaded.weights[key]).shape:
+                problems.append(f"{kind}: {key} has another shape")
+    return f"{type(loaded.config).__name__}, {len(ours)} tensors; {', '.join(counts)} layers", problems
 
-    tensors = kohya_tensors(family, meta_updates(family))
-    patches = _comfy("lora").load_lora(tensors, _comfy("lora").model_lora_keys_unet(model, {}), log_missing=False)
-    problems += [
-        f"LoRA: {key} is not mapped" for key in tensors.keys() - {k for p in patches.values() for k in p.loaded_keys}
-    ]
-    for target, patch in patches.items():
-        up, down = patch.weights[:2]
-        # Where ComfyUI fuses q, k and v and the LoRA does not, the target is an axis, a start and a length of it.
-        weight = theirs[target] if isinstance(target, str) else theirs[target[0]].narrow(*target[1])
-        if (len(up), *down.shape[1:]) != weight.shape:
-            problems.append(f"LoRA: {target} has another shape")
-    return f"{type(config).__name__}, {len(ours)} tensors, {len(patches)} LoRA layers", problems
+
+def chunk_problems(checkout: Path) -> list[str]:
+    """With CLIP's published vocabulary, which ComfyUI ships, and SDXL's two ways to pad."""
+    folder, theirs = checkout / "comfy" / "sd1_tokenizer", comfy("sdxl_clip").SDXLTokenizer()
+    tokenizers = [CLIPTokenizer.from_pretrained(folder, model_max_length=77, **pad) for pad in ({}, {"pad_token": "!"})]
+    problems = []
+    for prompt in ("", "a house", "a " * 75, "a " * 76, _LONG_PROMPT):
+        found = theirs.tokenize_with_weights(prompt)
+        wanted = [[id for chunk in found[name] for id, _ in chunk] for name in "lg"]
+        if ClipText(tokenizers, True, True).tokens(prompt)["tokens"].T.tolist() != wanted:
+            problems.append(f"a prompt of {len(wanted[0]) // 77} chunks has other tokens")
+    return problems
+
+
+def _family(name: str, input_method: InputMethod, v_prediction: bool = False) -> Family:
+    family = meta_family(name, input_method, v_prediction)
+    family.trains_text = bool(family.traits.trainable_encoders) and not input_method.controlnet
+    return family
+
+
+def _weights_differ(name: str) -> bool:
+    failed = False
+    for title, spec in ADAPTERS.items():
+        family = _family(name, InputMethod(reads_input=True))
+        errors = weight_errors(family, spec)
+        worst = max(errors, key=errors.__getitem__)
+        print(f"{name}, {title}: {len(errors) // 2} weights, off by at most {errors[worst]:.1e} of their change")
+        if not errors[worst] < TOLERANCE:
+            print(f"  {worst} differs")
+            failed = True
+    return failed
 
 
 def _input_problem(value: Any, spec: Any, graph: dict[str, Any], classes: dict[str, Any]) -> str:
@@ -106,7 +138,7 @@ def workflow_problems(graph: dict[str, Any], classes: dict[str, Any]) -> list[st
 
 def _node_classes(checkout: Path) -> dict[str, Any]:
     sys.path.insert(0, str(checkout))
-    _comfy("cli_args").args.cpu = True
+    comfy("cli_args").args.cpu = True
     (checkout / "input").mkdir(exist_ok=True)  # LoadImage lists it
     nodes = importlib.import_module("nodes")
     for name in _EXTRAS:
@@ -143,7 +175,7 @@ def main() -> int:
     print("ComfyUI", importlib.import_module("comfyui_version").__version__)
     for name, v_prediction in [(name, False) for name in names] + [(name, True) for name in names if name == "sdxl"]:
         for title, input_method in INPUT_METHODS.items():
-            family = meta_family(name, input_method, v_prediction)
+            family = _family(name, input_method, v_prediction)
             if not _takes(family.traits, input_method):
                 continue
             found, problems = key_problems(family)
@@ -151,7 +183,8 @@ def main() -> int:
                 problems += workflow_problems(family.workflow(usage).nodes, classes)
             print(f"{name}{' v-prediction' if v_prediction else ''}, {title}: {found}", *problems[:10], sep="\n  ")
             failed |= bool(problems)
-    return int(failed)
+    print("Long prompts:", "; ".join(problems := chunk_problems(given.checkout)) or "the same chunks")
+    return int(any([failed, problems, *map(_weights_differ, names)]))
 
 
 if __name__ == "__main__":

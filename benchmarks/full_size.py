@@ -1,5 +1,6 @@
 """The published architectures at their real size, with random weights or on the meta device."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,15 @@ import diffusers
 import torch
 from accelerate import init_empty_weights
 
-from studio.models.diffusion import bases, lora
+from studio.models import adapters
+from studio.models.adapter_spec import AdapterSpec, Kind
+from studio.models.diffusion import bases, concat, lora
 from studio.models.diffusion.catalog import FAMILIES
+from studio.models.diffusion.catalog.traits import TEXT_LAYERS
+from studio.models.diffusion.exports.adapters import read_all
 from studio.models.diffusion.family import Family, InputMethod, open_family
 from studio.models.diffusion.parts import Parts, build_pipeline
+from studio.models.diffusion.updates import AnyUpdate
 from studio.recipes.diffusion.settings import DiffusionSettings
 from tests.published import published
 
@@ -64,15 +70,27 @@ def meta_family(name: str, input_method: InputMethod, v_prediction: bool = False
 USUAL_LAYERS = DiffusionSettings().layers
 
 
-def meta_updates(family: Family, rank: int = 8, kinds: tuple[str, ...] = USUAL_LAYERS) -> dict[str, lora.Update]:
-    """Of a LoRA on these kinds of layer."""
+def attach_everywhere(
+    family: Family,
+    spec: AdapterSpec,
+    kinds: tuple[str, ...] = USUAL_LAYERS,
+    choose: Callable[[torch.nn.Module, list[str]], list[str]] = lambda model, names: names,
+) -> None:
+    """On these kinds of layer, and on the text encoders if the family trains them."""
     patterns = [pattern for kind, pattern in family.layer_patterns.items() if kind in kinds]
-    modules = lora.target_modules(family.denoiser, patterns)
-    lora.attach(family.denoiser, modules, rank, rank, 0.0, family.concatenates)
-    layers = lora.lora_layers(family.denoiser)
-    updates = {
-        name: lora.Update(layer.lora_A[lora.ADAPTER].weight, layer.lora_B[lora.ADAPTER].weight)
-        for name, layer in layers.items()
-    }
-    family.denoiser.unload_lora()
+    first = [concat.LAYER] if family.concatenates else []
+    modules = choose(family.denoiser, lora.target_modules(family.denoiser, [*patterns, *first]))
+    lora.attach(family.denoiser, modules, spec.rank, spec.alpha, 0.0, family.concatenates, spec.kind, spec.factor)
+    for encoder in family.text_encoders.values():
+        adapters.attach(
+            encoder, replace(spec, kind="lora"), choose(encoder, lora.target_modules(encoder, [TEXT_LAYERS]))
+        )
+
+
+def meta_updates(
+    family: Family, rank: int = 8, kinds: tuple[str, ...] = USUAL_LAYERS, adapter: Kind = "lora"
+) -> dict[str, AnyUpdate]:
+    attach_everywhere(family, AdapterSpec(rank, rank, kind=adapter), kinds)
+    updates = read_all(family)
+    family.detach_adapter()
     return updates

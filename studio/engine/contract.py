@@ -332,6 +332,10 @@ class Recipe(ABC, Generic[S, R]):
         """The programs that can use the result, in a few words."""
         return ""
 
+    def why_not_as(self, format: str, settings: S) -> str:
+        """A sentence on why a run with these settings lacks a format that other runs have."""
+        return ""
+
     def anchored(self, settings: S) -> S:
         """Settings that hold from any working folder."""
         return settings.with_absolute_paths()

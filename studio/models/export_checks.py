@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from studio.errors import StudioError
+from studio.models.adapter_spec import MAGNITUDES
 
 
 @contextmanager
@@ -19,7 +20,11 @@ def verifying(format: str) -> Iterator[None]:
 
 
 def save_finite(tensors: Mapping[str, torch.Tensor], dtype: torch.dtype, path: Path) -> str:
-    cast = {name: t.detach().to("cpu", dtype if t.is_floating_point() else t.dtype) for name, t in tensors.items()}
+    """A DoRA's magnitudes keep their precision, since training moves them by less than 16 bits would."""
+    cast = {
+        name: t.detach().to("cpu", dtype if t.is_floating_point() and MAGNITUDES not in name else t.dtype)
+        for name, t in tensors.items()
+    }
     if bad := next((name for name, tensor in cast.items() if not tensor.isfinite().all()), None):
         raise StudioError(
             f"The export was refused: {bad} holds a NaN or an infinity. Export in fp32, or an earlier checkpoint."

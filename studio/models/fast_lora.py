@@ -117,9 +117,11 @@ class FastConv2d(_Fast, Conv2d):  # type: ignore[misc]
 
 
 def use_fast_layers(model: nn.Module) -> None:
-    """Layers of any other kind, such as bitsandbytes', keep peft's own passes."""
+    """Layers of any other kind, such as bitsandbytes', keep the passes that they have."""
     layer: Any
     for layer in model.modules():
+        if getattr(layer, "lora_variant", None):  # these passes would leave a DoRA's magnitudes without a gradient
+            continue
         if type(layer) is Linear and isinstance(layer.base_layer, nn.Linear):
             layer.__class__ = FastLinear
         elif type(layer) is Conv2d and layer.base_layer.groups == 1:

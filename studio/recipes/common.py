@@ -1,17 +1,18 @@
 """What the recipes have in common."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from studio.data.listing import Listing
 from studio.data.snapshot import write_examples
 from studio.engine import memory
-from studio.engine.contract import Context, Recipe, Review
+from studio.engine.contract import Context, ParameterGroup, Recipe, Review
 from studio.engine.schedule import Order
 from studio.files import readable_size, staged, unused_path
 from studio.home import Workspace
+from studio.models.adapter_spec import MAGNITUDES
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
 from studio.models.pretrained import ModelInfo
 from studio.progress import Progress
@@ -40,6 +41,14 @@ class ListingRecipe(Recipe[S, L]):
         if report and report.training and not report.held_out:
             review.warnings.append("Nothing is held out, so the run cannot prove that it worked.")
         return review
+
+
+def adapter_groups(weights: Mapping[str, Any], lr_scale: float = 1.0) -> list[ParameterGroup]:
+    """None is empty. Decay would pull a DoRA's magnitudes towards zero, and so away from the base."""
+    magnitudes = {name: weight for name, weight in weights.items() if MAGNITUDES in name}
+    others = {name: weight for name, weight in weights.items() if name not in magnitudes}
+    groups = ParameterGroup(others, lr_scale), ParameterGroup(magnitudes, lr_scale, decays=False)
+    return [group for group in groups if group.parameters]
 
 
 def note_download(review: Review, model: ModelInfo, usual_bytes: int | None = None) -> None:

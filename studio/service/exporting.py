@@ -27,6 +27,8 @@ def export(
     settings = recipe.settings.parse_stored(run.record().settings, {"export_precision": precision} if precision else {})
     known = {one.name: one for one in recipe.formats(settings)}
     if not (chosen := known.get(name := format or next(iter(known)))):
+        if why := recipe.why_not_as(name, settings):
+            raise InputError(f"This run has no format '{name}': {why} Formats: {', '.join(known)}.")
         raise InputError(f"There is no format '{name}'.{nearest(name, [*known])} Formats: {', '.join(known)}.")
     at = results.choose_step(run, step)
 

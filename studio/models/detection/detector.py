@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from studio.models.adapter_spec import AdapterSpec, Kind
+
 MASK = 16
 """Masks are this many cells across their box."""
 FLOOR, MOST = 0.02, 2000
@@ -59,20 +61,28 @@ class Detector(nn.Module, ABC):
         """Returns a function that reads it back as a user would."""
 
     def merged(self) -> Self:
-        """A copy on the CPU, in fp32, with any LoRA built in."""
+        """A copy on the CPU, in fp32, with any adapter built in."""
         twin = copy.deepcopy(self).to("cpu", torch.float32).eval()
         for name, layer in list(twin.named_modules()):
-            if hasattr(layer, "lora_A"):
+            if hasattr(layer, "base_layer"):
                 adapted: Any = layer
                 adapted.merge()
                 twin.set_submodule(name, adapted.base_layer)
         return twin
 
 
-def adapt(module: nn.Module, how: str, rank: int, layers: Callable[[str, nn.Module], bool]) -> None:
+def adapt(
+    module: nn.Module,
+    how: str,
+    rank: int,
+    layers: Callable[[str, nn.Module], bool],
+    kind: Kind = "lora",
+    factor: int | None = None,
+) -> None:
     module.requires_grad_(how == "full")
     if how == "lora":
-        import peft
+        from studio.models import adapters  # peft is slow to import
 
         names = [name for name, layer in module.named_modules() if layers(name, layer)]
-        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=names), module)
+        # A plain LoRA keeps peft's own passes, with whose rounding its stored runs began.
+        adapters.attach(module, AdapterSpec(rank, rank, 0.0, kind, factor), names, fast=kind != "lora")

@@ -19,9 +19,9 @@ _KINDS = {
 _PLAIN = re.compile(r".*((down|up|lora_[AB](\.\w+)?)\.weight|\.alpha)")
 
 
-def check_plain_lora(path: Path) -> None:
+def check_plain_lora(path: Path, with_text: bool = False) -> None:
     """diffusers would load the part of such a file that looks like a LoRA, and drop the rest without a word."""
-    keys = [key for key in read_header(path).shapes if not key.startswith(TEXT_ENCODER)]
+    keys = [key for key in read_header(path).shapes if with_text or not key.startswith(TEXT_ENCODER)]
     kind = next((kind for kind, pattern in _KINDS.items() if any(re.search(pattern, key) for key in keys)), "")
     others = [key for key in keys if not _PLAIN.fullmatch(key)]
     if not kind and others and any("lora" in key for key in keys):

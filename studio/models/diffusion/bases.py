@@ -156,12 +156,12 @@ def channels_problem(name: str, channels: int, inputs: int) -> str:
     return f"The base {name} has {channels} input channels{suits}. Choose a plain one, with 4."
 
 
-def folder_shapes(base: Base) -> dict[str, list[int]]:
-    """Of a folder's denoiser. Empty for any other base, and for a damaged one, which is reported when it is loaded."""
+def folder_shapes(base: Base, part: str = "") -> dict[str, list[int]]:
+    """Of a folder's denoiser or another part. Empty for any other base, and for a damaged one, which loading names."""
     if base.kind == "file" or not (base.path and base.traits):
         return {}
     try:
-        files = weight_files(base.path / base.traits.denoiser)
+        files = weight_files(base.path / (part or base.traits.denoiser))
     except InputError:
         return {}
     return {name: shape for file in files for name, shape in read_header(file).shapes.items()}

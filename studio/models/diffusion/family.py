@@ -18,12 +18,14 @@ from PIL import Image
 from studio import card
 from studio.errors import InputError
 from studio.files import digest_of
+from studio.models import adapters
+from studio.models.adapter_spec import Kind
 from studio.models.diffusion.catalog import Traits
 from studio.models.diffusion.comfy import Graph
-from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import Parts
 from studio.models.diffusion.steering import Kept, Steering, blend_latents
 from studio.models.diffusion.streaming import State
+from studio.models.diffusion.updates import Update
 from studio.models.offloading import Placer
 from studio.models.quantisation import quantise
 
@@ -125,6 +127,7 @@ class Usage:
     sampling: Sampling
     references: tuple[bool, ...] = ()
     """For each input, whether it is not meant to line up with the result."""
+    adapter: Kind = "lora"
 
     def is_reference(self, position: int) -> bool:
         return position < len(self.references) and self.references[position]
@@ -146,6 +149,8 @@ class Snippet:
     """Paragraphs for the card."""
     blocks: list[str] = field(default_factory=list)
     """For a modular pipeline, the lines that make its `blocks`. The `options` are then its components."""
+    encoding: list[str] = field(default_factory=list)
+    """Where the pipeline cannot take the prompt itself, lines that define `encode`, which gives its arguments."""
 
 
 def to_pixels(image: Image.Image) -> torch.Tensor:
@@ -186,6 +191,10 @@ class Family(ABC):
         """The VAE stays on the device, for a loss whose gradients flow back through it."""
         self.keeps_text_encoders = False
         """They stay loaded for the next prompt, if the memory plan has room for them beside a picture."""
+        self.trains_text = False
+        """The text encoders run at every step, so `encode_texts` gives tokens in place of embeddings."""
+        self.truncates_prompts = False
+        """CLIP reads only the first chunk of a text, as it did for runs of earlier releases."""
         self._encode_text: Callable[..., Tensors] | None = None
         self._denoiser: Any = None
         self._vae: Any = None
@@ -231,6 +240,29 @@ class Family(ABC):
         had_one, self._denoiser = self._denoiser is not None, denoiser
         if had_one:
             gc.collect()  # checkpointed and compiled blocks refer to themselves
+
+    @cached_property
+    def text_encoders(self) -> dict[str, Any]:
+        """Those that are trained, by their part's name. They stay beside the denoiser."""
+        return self.load_text_encoders(self.parts)
+
+    def load_text_encoders(self, parts: Parts) -> dict[str, Any]:
+        place = Placer(self.device, offload_share=self.offload_share)
+        names = self.traits.trainable_encoders if self.trains_text else ()
+        return {name: parts.load(name, self.dtype, place=place).to(self.device) for name in names}
+
+    def unload(self) -> None:
+        """Frees the denoiser and the trained text encoders. They are loaded again when they are asked for."""
+        vars(self).pop("text_encoders", None)
+        self.replace_denoiser(None)
+
+    def adapted_layers(self) -> dict[str, Any]:
+        """The denoiser's by their own names, and a text encoder's behind its part's name."""
+        return adapters.adapted_layers(self.denoiser) | adapters.adapted_layers(torch.nn.ModuleDict(self.text_encoders))
+
+    def detach_adapter(self) -> None:
+        for model in (self.denoiser, *self.text_encoders.values()):
+            adapters.detach(model)
 
     @contextmanager
     def vae(self) -> Iterator[Any]:
@@ -290,6 +322,13 @@ class Family(ABC):
                     encode(prompt.prompt, prompt.pictures()) if isinstance(prompt, PromptWithInputs) else encode(prompt)
                 )
             yield {name: value[0].cpu() for name, value in encoded.items()}
+
+    def text_variant(self) -> tuple[object, ...]:
+        """What an encoded text depends on, beside the text and the encoders' weights."""
+        return self.dtype, self.parts.index.get("force_zeros_for_empty_prompt")
+
+    def text_length(self, encoded: Tensors) -> int:
+        return len(encoded["prompt_embeds"])
 
     def generate(
         self,

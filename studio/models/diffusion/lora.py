@@ -1,38 +1,19 @@
-"""Attaches a LoRA with peft, and reads it back as plain pairs of matrices."""
+"""Attaches an adapter to a picture model, and reads it back as plain tensors."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from peft import LoraConfig
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lokr import LoKrLayer
 
 from studio.errors import InputError
-from studio.models import fast_lora
+from studio.models import adapters, fast_lora
+from studio.models.adapter_spec import AdapterSpec, Kind
 from studio.models.diffusion import concat
+from studio.models.diffusion.updates import AnyUpdate, DoraUpdate, LokrUpdate, Update
 
 ADAPTER = fast_lora.ADAPTER
-
-
-@dataclass(frozen=True)
-class Update:
-    """A weight's change, `up @ down`, with the training scale already in `up`.
-
-    Loaders disagree on how alpha is stored and several double the strength. With alpha equal to the
-    rank, all of them agree.
-    """
-
-    down: torch.Tensor
-    up: torch.Tensor
-
-    @property
-    def rank(self) -> int:
-        return len(self.down)
-
-    def dense(self) -> torch.Tensor:
-        return (self.up.flatten(1) @ self.down.flatten(1)).reshape(len(self.up), *self.down.shape[1:])
 
 
 def target_modules(denoiser: torch.nn.Module, patterns: Iterable[str]) -> list[str]:
@@ -43,49 +24,66 @@ def target_modules(denoiser: torch.nn.Module, patterns: Iterable[str]) -> list[s
     return [name for name in layers if wanted.fullmatch(name)]
 
 
-def attach(denoiser: Any, modules: Collection[str], rank: int, alpha: float, dropout: float, new_columns: bool) -> None:
+def attach(
+    denoiser: Any,
+    modules: Collection[str],
+    rank: int,
+    alpha: float,
+    dropout: float,
+    new_columns: bool,
+    kind: Kind = "lora",
+    factor: int | None = None,
+) -> None:
     if not modules:
         raise InputError("The setting 'layers' names no kind of layer that this base has.")
     inputs = denoiser.config.in_channels // concat.CHANNELS - 1 if new_columns else 0
     own = {concat.LAYER: inputs * concat.RANK} if new_columns else {}
-    config = LoraConfig(
-        r=rank,
-        lora_alpha=alpha,
-        lora_dropout=dropout,
-        target_modules=sorted({*modules, *own}),
-        rank_pattern=own,
-        alpha_pattern=dict(own),
-    )
-    denoiser.add_adapter(config, ADAPTER)
-    for weight in denoiser.parameters():
-        if weight.requires_grad:
-            weight.data = weight.data.float()
+    adapters.attach(denoiser, AdapterSpec(rank, alpha, dropout, kind, factor), modules, plain=own)
     if new_columns:
         layer = denoiser.get_submodule(concat.LAYER)
         layer.lora_dropout[ADAPTER] = torch.nn.Identity()
         layer.lora_A[ADAPTER].weight.requires_grad_(False).copy_(concat.selector(inputs))
-    fast_lora.use_fast_layers(denoiser)
 
 
 def lora_layers(denoiser: torch.nn.Module) -> dict[str, Any]:
-    return {name: module for name, module in denoiser.named_modules() if isinstance(module, LoraLayer)}
+    """Of any kind of adapter."""
+    return adapters.adapted_layers(denoiser)
 
 
-def read_updates(denoiser: torch.nn.Module) -> dict[str, Update]:
+def _copied(weight: torch.Tensor) -> torch.Tensor:
+    copy = weight.detach().float()
+    return copy.clone() if copy.is_meta else copy.cpu().clone()
+
+
+def read_lora(layer: Any, adapter: str = ADAPTER) -> Update:
+    return Update(_copied(layer.lora_A[adapter].weight), _copied(layer.lora_B[adapter].weight) * layer.scaling[adapter])
+
+
+def read_dora(layer: Any, adapter: str = ADAPTER) -> DoraUpdate:
+    """A plain LoRA layer is read as the DoRA that does the same."""
+    plain = read_lora(layer, adapter)
+    lengths, base_lengths = (_copied(adapters.lengths(layer, adapter, strength)) for strength in (1, 0))
+    own = _copied(layer.lora_magnitude_vector[adapter].weight).flatten() if adapters.is_dora(layer) else lengths.clone()
+    return DoraUpdate(plain.down, plain.up, own, lengths, base_lengths)
+
+
+def _read(model: Any, layer: Any, adapter: str) -> AnyUpdate:
+    if not isinstance(layer, LoKrLayer):
+        return read_dora(layer, adapter) if adapters.is_dora(layer) else read_lora(layer, adapter)
+    second = tuple(_copied(one[adapter]) for one in (layer.lokr_w2, layer.lokr_w2_a, layer.lokr_w2_b) if adapter in one)
+    first, factor = _copied(layer.lokr_w1[adapter]), model.peft_config[adapter].decompose_factor
+    return LokrUpdate(first * layer.scaling[adapter], second, layer.r[adapter], factor if factor > 0 else None)
+
+
+def read_updates(denoiser: torch.nn.Module) -> dict[str, AnyUpdate]:
     """Of the one adapter that is attached, whatever its name, in fp32 on the CPU."""
-    return {
-        name: Update(
-            layer.lora_A[adapter].weight.detach().float().cpu().clone(),
-            layer.lora_B[adapter].weight.detach().float().cpu() * layer.scaling[adapter],
-        )
-        for name, layer in lora_layers(denoiser).items()
-        for adapter in layer.lora_A
-    }
+    layers = lora_layers(denoiser)
+    return {name: _read(denoiser, layer, adapter) for name, layer in layers.items() for adapter in layer.r}
 
 
 @torch.no_grad()
 def start_from(denoiser: torch.nn.Module, updates: Mapping[str, Update]) -> None:
-    """Makes the attached adapter compute these updates. Spare ranks stay at their start: no effect yet."""
+    """Makes the attached LoRA or DoRA compute these updates. Spare ranks stay at their start: no effect yet."""
     layers = lora_layers(denoiser)
     for name, update in updates.items():
         down, up = (side[ADAPTER].weight for side in (layers[name].lora_A, layers[name].lora_B))
@@ -94,12 +92,20 @@ def start_from(denoiser: torch.nn.Module, updates: Mapping[str, Update]) -> None
         else:
             down[: update.rank] = update.down
             up[:, : update.rank] = update.up / layers[name].scaling[ADAPTER]
+    if updates:
+        adapters.reset_magnitudes(denoiser)
 
 
-def peft_config(updates: Mapping[str, Update]) -> LoraConfig:
+def kind_of(updates: Iterable[AnyUpdate]) -> Kind:
+    """The input's channels and the text encoders have plain LoRAs beside any kind."""
+    found = set(map(type, updates))
+    return "lokr" if LokrUpdate in found else "dora" if DoraUpdate in found else "lora"
+
+
+def peft_config(updates: Mapping[str, AnyUpdate]) -> Any:
+    """For updates that are all of one kind."""
     ranks = [update.rank for update in updates.values()]
     usual = max(set(ranks), key=ranks.count)
     other = {name: update.rank for name, update in updates.items() if update.rank != usual}
-    return LoraConfig(
-        r=usual, lora_alpha=usual, target_modules=sorted(updates), rank_pattern=other, alpha_pattern=dict(other)
-    )
+    factor = next((update.factor for update in updates.values() if isinstance(update, LokrUpdate)), None)
+    return adapters.peft_config(AdapterSpec(usual, usual, 0.0, kind_of(updates.values()), factor), updates, other)

@@ -1,14 +1,14 @@
-"""A causal language model with a LoRA on every linear layer but its head."""
+"""A causal language model with an adapter on every linear layer but its head."""
 
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 
 from studio import card
-from studio.models.fast_lora import use_fast_layers
+from studio.models import adapters
+from studio.models.adapter_spec import AdapterSpec, Kind
 from studio.models.libraries import IMPORTING, transformers
 from studio.models.pretrained import load_whole
 from studio.models.quantisation import quantise
@@ -18,7 +18,7 @@ class Adapted:
     def __init__(self, folder: Path, device: str, dtype: torch.dtype, frozen: str, trust_code: bool) -> None:
         self.folder, self.device, self.dtype, self.frozen, self.trust_code = folder, device, dtype, frozen, trust_code
         self.wrapper: Any = None
-        """peft's, while a LoRA is attached."""
+        """peft's, while an adapter is attached."""
 
     def read(self, folder: Path, **options: Any) -> Any:
         with IMPORTING:
@@ -46,12 +46,9 @@ class Adapted:
     def loaded(self) -> bool:
         return "model" in vars(self)
 
-    def attach(self, rank: int, alpha: float, dropout: float) -> None:
-        config = peft.LoraConfig(
-            r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules="all-linear", task_type="CAUSAL_LM"
-        )
-        self.wrapper = peft.get_peft_model(self.model, config).eval()
-        use_fast_layers(self.model)
+    def attach(self, rank: int, alpha: float, dropout: float, kind: Kind = "lora", factor: int | None = None) -> None:
+        spec = AdapterSpec(rank, alpha, dropout, kind, factor)
+        self.wrapper = adapters.attach(self.model, spec, "all-linear", task_type="CAUSAL_LM").eval()
 
     def detach(self, merge: bool = False) -> Any:
         """Returns the model. Merged, it is no longer the base, so the next use loads that again."""

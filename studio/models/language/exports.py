@@ -10,6 +10,7 @@ import peft
 import torch
 
 from studio.errors import StudioError
+from studio.models.adapters import starts_at_zero
 from studio.models.export_checks import check_prediction, distance, save_finite, verifying
 from studio.models.language import facts, merging
 from studio.models.language.adapted import Adapted
@@ -36,7 +37,7 @@ def write_peft(
     path.mkdir()
     weights = peft.get_peft_model_state_dict(adapted.wrapper, save_embedding_layers=False)
     checks = [save_finite(weights, dtype, path / "adapter_model.safetensors")]
-    if not any(weight.to(dtype).any() for name, weight in weights.items() if "lora_B" in name):
+    if not any(weight.to(dtype).any() for name, weight in weights.items() if starts_at_zero(name)):
         raise StudioError("The export was refused: the adapter is all zero. Train for longer, or raise 'lr'.")
     config = copy.copy(adapted.wrapper.peft_config["default"])
     config.base_model_name_or_path, config.inference_mode = base, True
@@ -46,7 +47,7 @@ def write_peft(
     rounding = _rounding(dtype, adapted.dtype)
     # The least change rounds every later value anew, and how far that moves a prediction depends on the model.
     for name, weight in adapted.model.named_parameters():
-        if "lora_B" in name:
+        if starts_at_zero(name):
             weight.mul_(1 + rounding)
     noise = distance(trained, logits(adapted.model))
     bare = logits(model := adapted.detach())

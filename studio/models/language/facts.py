@@ -3,13 +3,16 @@
 import functools
 import json
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 from studio.errors import InputError
+from studio.models.adapter_spec import TITLES, AdapterSpec, LayerShapes, layer_shape
 from studio.models.pretrained import ModelInfo
 
 _SEES = re.compile(r"[-_](v|vl|vlm|vision|omni)([-_]|$)|llava|vlm|minicpm-o", re.IGNORECASE)
+_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,18 @@ class Shape:
     width: int
     feedforward: int
     vocabulary: int
+    layer_shapes: LayerShapes = field(default_factory=dict, compare=False)
+    """Of those that get an adapter."""
+    is_transposed: bool = False
+    """Like GPT-2, it keeps its weights in transformers' Conv1D layers."""
 
 
 def _llama(layers: int, width: int, queries: int, keys: int, feedforward: int, vocabulary: int, tied: bool) -> Shape:
-    sides = [(width, queries)] * 2 + [(width, keys)] * 2 + [(width, feedforward)] * 3
+    sides = [(queries, width), (width, queries), (width, feedforward), *[(keys, width), (feedforward, width)] * 2]
     embeddings = vocabulary * width * (1 if tied else 2)
     parameters = embeddings + width + layers * (2 * width + sum(a * b for a, b in sides))
-    return Shape(parameters, embeddings, layers * sum(map(sum, sides)), layers, width, feedforward, vocabulary)
+    shapes = Counter(map(layer_shape, sides * layers))
+    return Shape(parameters, embeddings, layers * sum(map(sum, sides)), layers, width, feedforward, vocabulary, shapes)
 
 
 # The shipped presets' models, for a plan made while the hub is out of reach.
@@ -74,6 +82,17 @@ def reach(config: dict[str, Any]) -> int:
     return int(config.get("max_position_embeddings") or config.get("n_positions") or 10**9)
 
 
+def adapter_problem(model: ModelInfo, shape: Shape | None, spec: AdapterSpec) -> str:
+    """Why peft cannot give this model this kind of adapter. Empty if it can."""
+    if spec.kind != "lora" and any(model.config.get(key) for key in _EXPERTS):
+        why = "is a mixture of experts"
+    elif spec.kind == "lokr" and shape and shape.is_transposed:
+        why = "has layers of GPT-2's kind"
+    else:
+        return ""
+    return f"{model.name} {why}, to which peft cannot attach a {TITLES[spec.kind]}. Set 'adapter' to lora."
+
+
 def check_is_chat_model(model: ModelInfo) -> None:
     config = model.config
     sees = {"vision_config", "visual", "image_token_id", "num_channels"} & config.keys()
@@ -113,6 +132,8 @@ def _built_shape(name: str, stated: str) -> Shape:
         width,
         feedforward if isinstance(feedforward, int) else 4 * width,
         vocabulary,
+        Counter(layer_shape(layer.weight.shape[:: -1 if hasattr(layer, "nf") else 1]) for layer in linear),
+        any(hasattr(layer, "nf") for layer in linear),
     )
 
 

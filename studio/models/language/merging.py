@@ -1,4 +1,4 @@
-"""Builds a LoRA into its base a layer at a time, and proves in weight space that a stored model holds it.
+"""Builds an adapter into its base a layer at a time, and proves in weight space that a stored model holds it.
 
 Predictions cannot prove that in 16 bits: a deep model turns the rounding of a sound merge into an error of several
 percent. A layer's answer to random inputs, worked out in fp32, can.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from peft.tuners import lora
+from peft.tuners import lokr, lora
 from torch import Tensor
 
 from studio.errors import StudioError
@@ -49,16 +49,15 @@ def merge(model: Any, dtype: torch.dtype) -> dict[str, Expected]:
     """Leaves the model on the CPU in `dtype`. Each weight is rounded once, and only one layer is ever in fp32."""
     expected = {}
     for name, layer in model.named_modules():
-        if isinstance(layer, lora.Linear):
+        if isinstance(layer, lora.Linear | lokr.Linear):
             move_weights(layer, "cpu", torch.float32)
             base, width = layer.get_base_layer(), layer.in_features
-            down, up = layer.lora_A["default"], layer.lora_B["default"]
-            bare, added = _answer(base, width), up(_answer(down, width)) * layer.scaling["default"]
+            bare, adapted = _answer(base, width), _answer(layer, width)
             layer.merge()
             exact = _answer(base, width)
             move_weights(base, "cpu", dtype)
             noise = float((_answer(base, width) - exact).norm())
-            expected[name] = Expected(width, bare + added, float(added.norm()), noise)
+            expected[name] = Expected(width, adapted, float((adapted - bare).norm()), noise)
         elif isinstance(layer, lora.LoraLayer):  # on the experts of a mixture, which only the prediction checks
             layer.merge()
     move_weights(model, "cpu", dtype)

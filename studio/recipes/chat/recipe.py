@@ -14,6 +14,7 @@ from studio.engine import memory
 from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
 from studio.engine.trial import Trial
 from studio.errors import InputError
+from studio.models.adapter_spec import AdapterSpec
 from studio.models.language import facts
 from studio.models.language.template import shared_template
 from studio.models.pretrained import GLANCING, look_up
@@ -90,9 +91,11 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
         tokens = sum(rows) if settings.packing else len(rows) * max(rows, default=0)
         # What one layer keeps of a token for the backward pass; checkpointed, it keeps only its input.
         kept, share = 9 * shape.width + 3 * shape.feedforward, settings.checkpointed
+        if settings.adapter == "dora":  # which also keeps what each of its layers puts out
+            kept += sum(outputs * count for (outputs, _, _), count in shape.layer_shapes.items()) // shape.layers
         activations = tokens * width * (shape.layers * ((1 - share) * kept + share * shape.width) + 2 * kept)
         logits = 10**8 if settings.packing else 10 * tokens * shape.vocabulary
-        adapter = memory.trainable_bytes(settings, settings.rank * shape.lora_width)
+        adapter = memory.trainable_bytes(settings, AdapterSpec.of(settings).parameters(shape.layer_shapes))
         return int(_RUNTIME_BYTES + weights + adapter + activations + logits)
 
     def _review_base(self, review: Review, settings: ChatSettings) -> None:
@@ -107,7 +110,14 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
             shared_template(model.folder, settings.trust_remote_code)
         shape = facts.shape_of(model)
         note_download(review, model, 2 * shape.parameters if shape else None)
-        review.trainable_parameters = settings.rank * shape.lora_width if shape else None
+        spec = AdapterSpec.of(settings)
+        review.trainable_parameters = spec.parameters(shape.layer_shapes) if shape else None
+        if problem := facts.adapter_problem(model, shape, spec):
+            review.errors.append(problem)
+        if (settings.adapter, settings.frozen_weights) == ("lokr", "4bit"):
+            review.errors.append(
+                "peft cannot run a LoKr on a chat model in 4 bits. Set 'frozen_weights' to fp8, or 'adapter' to lora."
+            )
         if (reach := facts.reach(model.config)) < settings.max_length:
             review.errors.append(f"The setting 'max_length' is {settings.max_length}, but the base reads only {reach}.")
 

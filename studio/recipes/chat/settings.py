@@ -1,6 +1,6 @@
 """The chat recipe's settings."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import field_validator
 
@@ -57,6 +57,11 @@ class ChatSettings(LoraSettings):
     def _readable(cls, columns: str) -> str:
         parse_columns(columns)
         return columns
+
+    def lower_precisions(self) -> list[dict[str, Any]]:
+        """The memory plan must not step down to what the plan refuses."""
+        lower = super().lower_precisions()
+        return [change for change in lower if (self.adapter, change.get("frozen_weights")) != ("lokr", "4bit")]
 
 
 class ChatOptions(Settings):

@@ -14,6 +14,7 @@ from studio.data.listing import read_parts
 from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
 from studio.engine.devices import DTYPES
 from studio.errors import InputError
+from studio.models.adapter_spec import TITLES, AdapterSpec
 from studio.models.blocks import checkpoint_blocks, repeated_blocks
 from studio.models.language import exports, facts, losses
 from studio.models.language.adapted import Adapted
@@ -22,7 +23,7 @@ from studio.models.language.template import Tokens, open_template
 from studio.models.pretrained import look_up, with_weights
 from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatOptions, ChatSettings
-from studio.recipes.common import seed_sampling, write_card, write_text
+from studio.recipes.common import adapter_groups, seed_sampling, write_card, write_text
 from studio.runs.previews import write_texts
 from studio.settings import public_name
 
@@ -91,7 +92,7 @@ class ChatTask(Task):
             self._set_up_base()
         if not self.adapted.wrapper:
             torch.manual_seed(self.settings.seed)
-            self.adapted.attach(self.settings.rank, self.settings.alpha or 1, self.settings.dropout)
+            self.adapted.attach(**vars(AdapterSpec.of(self.settings)))
         if fresh:  # after the adapters, which give the blocks another `forward`
             checkpoint_blocks(self.blocks(), self.settings.checkpointed)
         model: torch.nn.Module = self.adapted.model
@@ -101,7 +102,7 @@ class ChatTask(Task):
         return repeated_blocks(self.adapted.model)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        return [ParameterGroup({name: p for name, p in self.model().named_parameters() if p.requires_grad})]
+        return adapter_groups({name: p for name, p in self.model().named_parameters() if p.requires_grad})
 
     def batch(self, draws: Sequence[Draw]) -> list[Tokens]:
         return [self.training[draw.index] for draw in draws]
@@ -168,7 +169,7 @@ class ChatTask(Task):
             f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
             'print(tokenizer.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens=True))',
         ]
-        write_card(self.context, step, folder, f"A chat LoRA for {base}.", lines, checks)
+        write_card(self.context, step, folder, f"A chat {TITLES[self.settings.adapter]} for {base}.", lines, checks)
         return name, checks
 
     def apply(self, inputs: Sequence[str], options: ChatOptions, folder: Path) -> list[Path]:

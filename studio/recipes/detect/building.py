@@ -1,7 +1,7 @@
 """Builds the detector that the settings name, with the right parts left to train."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
@@ -18,6 +18,10 @@ from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, Dete
 _MOST_EMPHASIS = 4
 
 
+def _adapt(module: nn.Module, settings: DetectSettings, layers: Callable[[str, nn.Module], bool]) -> None:
+    adapt(module, settings.adapt, settings.rank, layers, settings.adapter, settings.lokr_factor)
+
+
 def build_detector(
     settings: DetectSettings, classes: Sequence[str], counts: Counter[str], outlines: bool, progress: Progress
 ) -> Detector:
@@ -31,7 +35,7 @@ def build_detector(
     torch.manual_seed(settings.seed)
     if settings.model == DENSE:
         dense = DenseDetector.on_backbone(folder, classes, settings.width, outlines)
-        adapt(dense.backbone, settings.adapt, settings.rank, lambda _, layer: isinstance(layer, nn.Conv2d))
+        _adapt(dense.backbone, settings, lambda _, layer: isinstance(layer, nn.Conv2d))
         # mAP weighs all classes alike, so the rare ones count for more in the loss.
         rarity = [max(counts.values(), default=1) / max(1, counts[name]) for name in classes]
         dense.emphasis.copy_(torch.tensor(rarity).sqrt().clamp(max=_MOST_EMPHASIS))
@@ -41,7 +45,7 @@ def build_detector(
     def is_head(name: str) -> bool:
         return any(head in name for head in HEADS)
 
-    adapt(detector.network, settings.adapt, settings.rank, lambda n, m: type(m) is nn.Linear and not is_head(n))
+    _adapt(detector.network, settings, lambda n, m: type(m) is nn.Linear and not is_head(n))
     for name, weight in detector.network.named_parameters():
         weight.requires_grad |= is_head(name)
     return detector

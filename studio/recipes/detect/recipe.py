@@ -17,6 +17,7 @@ from studio.engine.contract import Context, ExportFormat, Review, Score, Task, W
 from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.home import Workspace
+from studio.models.adapter_spec import AdapterSpec
 from studio.models.pretrained import ModelInfo, look_up
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe, epoch_plot, epochs_of, note_download
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _OBJECT_PIXELS = 22  # nearly three of the head's cells
 _RUNTIME_BYTES = int(0.55e9)
+_USUAL_SIDE = 800  # of a pretrained layer, for a rough count of an adapter
 _BYTES_A_COORDINATE = 250  # outlines are held as Python lists, in several copies
 # For each pixel of a batch in fp32, as measured on a CPU.
 _BYTES_A_PIXEL = {"cached": 250, "frozen": 700, "trained": 2300}
@@ -54,7 +56,9 @@ def _pretrained(settings: DetectSettings) -> ModelInfo:
 def _trainable(model: ModelInfo, settings: DetectSettings, classes: int, outlines: bool) -> int | None:
     """Exact for a dense head on a frozen backbone; a pretrained part is counted roughly."""
     total = model.parameters or 0
-    adapted = {"frozen": 0, "lora": settings.rank * total // 400, "full": total}[settings.adapt]
+    spec = AdapterSpec(settings.rank, settings.rank, 0.0, settings.adapter, settings.lokr_factor)
+    adapter = spec.parameters({(_USUAL_SIDE, _USUAL_SIDE, 1): total}) // _USUAL_SIDE**2
+    adapted = {"frozen": 0, "lora": adapter, "full": total}[settings.adapt]
     if settings.model != DENSE:
         return adapted or None
     width, channels = settings.width, sum(model.config.get("hidden_sizes", (256, 512, 1024))[1:3])
@@ -147,6 +151,8 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
 
     def review(self, report: ObjectReport | None, settings: DetectSettings, device: DeviceInfo | None) -> Review:
         review = Review(report.refusals(settings.held_out) if report else [])
+        if settings.adapter != "lora" and settings.adapt != "lora":
+            review.warnings.append(f"The setting 'adapter' has no effect while 'adapt' is {settings.adapt}, not lora.")
         if report and report.training:
             for part, photos in (("training", report.training), ("held-out", report.held_out)):
                 if all(instance.crowd for photo in photos for instance in photo.instances):

@@ -36,6 +36,10 @@ class DetectSettings(RunSettings):
         "frozen", "Pretrained part", "frozen trains only the head, and is many times quicker.", basic=True
     )
     rank: int = restated(LoraSettings, "rank", basic=False)
+    adapter: Literal["lora", "dora", "lokr"] = setting(
+        "lora", "Adapter", "Its kind, when the pretrained part is set to lora.", affects=("pace",)
+    )
+    lokr_factor: int | None = restated(LoraSettings, "lokr_factor")
     backbone_lr_scale: float = setting(
         0.1, "Backbone rate", "As a multiple of lr, when it is trained.", gt=0, le=MAX_FACTOR
     )

@@ -30,7 +30,7 @@ from studio.models.detection import exports
 from studio.models.detection.boxes import suppress
 from studio.models.detection.detector import Detector, Found, Target
 from studio.models.pretrained import weights_fingerprint, with_weights
-from studio.recipes.common import write_card
+from studio.recipes.common import adapter_groups, write_card
 from studio.recipes.detect import examples, showing
 from studio.recipes.detect.building import build_detector
 from studio.recipes.detect.features import Features, as_input
@@ -142,10 +142,7 @@ class DetectTask(Task):
         pretrained = self.detector.pretrained()
         old = {id(p) for p in pretrained.parameters()} if pretrained else set()
         gentle = {name: weights.pop(name) for name in list(weights) if id(weights[name]) in old}
-        groups = [ParameterGroup(weights)]
-        if gentle:
-            groups.append(ParameterGroup(gentle, self.settings.backbone_lr_scale))
-        return groups
+        return [*adapter_groups(weights), *adapter_groups(gentle, self.settings.backbone_lr_scale)]
 
     def _target(self, photo: Photo, view: View) -> Target:
         return view.target(photo.instances, photo.picture.size, self.classes, self.outlines)

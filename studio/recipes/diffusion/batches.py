@@ -159,7 +159,7 @@ def load_examples(examples: Sequence[Example], family: Family, encoded: Encoded)
     text = stacked(texts, partial(pad_sequence, batch_first=True))
     geometry = to_device(torch.tensor([example.geometry() for example in examples], dtype=torch.float32), family.device)
     more = tuple(pictures[view.role] for view in examples[0].input_views()[1:])
-    lengths = tuple(len(one["prompt_embeds"]) for one in texts)
+    lengths = tuple(map(family.text_length, texts))
     conditioning = Conditioning(text, pictures.get("input"), geometry, more, lengths)
     pixels = pictures["pixels"] / 127.5 - 1 if "pixels" in pictures else None
     weights = to_device(torch.tensor([example.weight for example in examples]), family.device)

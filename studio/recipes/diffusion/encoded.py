@@ -83,7 +83,7 @@ class Encoded(Mapping[Text, Tensors]):
     def encode_prompts(self, prompts: Iterable[Text]) -> int:
         """Each also without its prompt, for guidance and for dropout. Returns how many were not in the cache."""
         wanted = dict.fromkeys(one for text in [*prompts] or [None] for one in (_without_prompt(text), text))
-        variant = (self._family.dtype, self._family.parts.index.get("force_zeros_for_empty_prompt"))
+        variant = self._family.text_variant()
         for text in wanted:
             content = [text.prompt, text.identity] if isinstance(text, PromptWithInputs) else text
             self._prompts[text] = self._texts / f"{digest_of(content, variant)[:32]}.safetensors"

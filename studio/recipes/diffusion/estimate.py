@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from studio import card
 from studio.engine.memory import QUANTISED_BYTES, budget, bytes_a_value, trainable_bytes
+from studio.models.adapter_spec import AdapterSpec, LayerShape, LayerShapes, layer_shape
 from studio.models.diffusion import bases
 from studio.models.diffusion.catalog import Traits
-from studio.models.diffusion.catalog.traits import WHOLE_FORMATS
+from studio.models.diffusion.catalog.traits import TEXT_LAYERS, WHOLE_FORMATS
 from studio.recipes.diffusion.settings import DiffusionSettings
 
 if TYPE_CHECKING:
@@ -26,24 +29,48 @@ _TILE_MEGAPIXELS = 0.25
 _DECODED_A_MEGAPIXEL, _DECODED_CHECKPOINTED, _STARTER_DECODED = int(30e9), int(14e9), int(6e9)
 _DIRECT_BYTES = int(0.2e9)  # the perceptual network, and the targets' pixels that are kept at hand
 _NEW_COLUMNS = 36
+_PLANNED_TOKENS = 3 * 77  # for a caption, when the text encoders are trained
+_TEXT_KEPT = 24  # times its width, what a block of CLIP keeps of each token
 _MARGIN = 1.04  # for what comes and goes within a layer, so that an error does not eat into the card's headroom
+
+
+def _matching(weights: Mapping[str, Sequence[int]], patterns: Iterable[str]) -> LayerShapes:
+    wanted = re.compile("|".join(rf"(?:{pattern})\.weight" for pattern in patterns))
+    return Counter(layer_shape(shape) for name, shape in weights.items() if wanted.fullmatch(name))
+
+
+def _text_layers(base: bases.Base, traits: Traits) -> LayerShapes:
+    found = Counter[LayerShape]()
+    for part, encoder in traits.trainable_encoders.items():
+        if weights := bases.folder_shapes(base, part):
+            blocks = {int(match[1]) for name in weights if (match := re.match(TEXT_LAYERS, name))}
+            shapes = _matching(weights, [TEXT_LAYERS]).items()
+            found.update({shape: count // len(blocks) * (len(blocks) - encoder.unread) for shape, count in shapes})
+        else:
+            found.update(encoder.layer_shapes())
+    return found
 
 
 def lora_parameters(base: bases.Base, settings: DiffusionSettings, concatenates: bool, inputs: int = 1) -> int | None:
     if not (traits := base.traits):
         return None
-    first = 320
-    width = sum(traits.lora_widths.get(layer, 0) for layer in set(settings.layers))
+    first, spec = 320, AdapterSpec.of(settings)
+    layers = [traits.layer_shapes.get(layer, {}) for layer in set(settings.layers)]
     if base.path and base.kind != "file":
         if not (shapes := bases.folder_shapes(base)):
             return None
-        wanted = re.compile(
-            "|".join(rf"(?:{traits.layer_patterns.get(layer, '')})\.weight" for layer in settings.layers)
-        )
-        width = sum(shape[0] + math.prod(shape[1:]) for name, shape in shapes.items() if wanted.fullmatch(name))
+        layers = [_matching(shapes, (traits.layer_patterns.get(layer, "") for layer in settings.layers))]
         first = shapes.get("conv_in.weight", [0])[0]
     new_columns = first * inputs * _NEW_COLUMNS if concatenates and traits.reads_input_by == "concat" else 0
-    return settings.rank * width + new_columns
+    text = replace(spec, kind="lora").parameters(_text_layers(base, traits)) if settings.text_encoder_lr else 0
+    return sum(map(spec.parameters, layers)) + new_columns + text
+
+
+def _text_activations(traits: Traits, settings: DiffusionSettings, width: int) -> float:
+    """What the text encoders keep of a batch for the backward pass, if they are trained."""
+    values = sum(one.width * one.depth for one in traits.trainable_encoders.values()) if settings.text_encoder_lr else 0
+    kept = _TEXT_KEPT + (1 - _TEXT_KEPT) * settings.checkpointed
+    return settings.at_once * _PLANNED_TOKENS * values * kept * width
 
 
 def _weight_bytes(base: bases.Base) -> int:
@@ -70,6 +97,8 @@ def _frozen_bytes(traits: Traits, settings: DiffusionSettings, width: int, contr
     """Of the linear layers, which can be offloaded, and of the rest."""
     beside, quantised = traits.controlnet_parameters if controlnet else 0, QUANTISED_BYTES.get(settings.frozen_weights)
     linear = traits.linear_share * (traits.parameters * (quantised or width) + beside * width)
+    if settings.text_encoder_lr and traits.trainable_encoders:
+        linear += traits.text_encoder_parameters * width
     return linear, (1 - traits.linear_share) * (traits.parameters + beside) * width
 
 
@@ -95,15 +124,16 @@ def phases(
 
     plain, checkpointed = traits.activation_bytes
     step = settings.at_once * tokens(settings.trained_side) * (plain + (checkpointed - plain) * settings.checkpointed)
+    step += _text_activations(traits, settings, width)
     if settings.direct:
         decoded = _DECODED_CHECKPOINTED if settings.checkpointed else _DECODED_A_MEGAPIXEL
         step += vae_weights + settings.at_once * (settings.trained_side / 1024) ** 2 * decoded
-    picture = max((settings.resolution / 1024) ** 2, (traits.input_megapixels or 0) if references else 0)
+    picture = max((settings.all_resolutions[-1] / 1024) ** 2, (traits.input_megapixels or 0) if references else 0)
     decoding = vae_a_megapixel * (min(picture, _TILE_MEGAPIXELS) if settings.tiled_vae else picture)
     # A UNet's pipeline draws a batch at once, each picture up to three times over for guidance.
     at_once = 1 if traits.denoiser != "unet" else settings.at_once * (3 if paired and not controlnet else 2)
     drawing = vae_weights + max(decoding, at_once * tokens(settings.resolution) * traits.inference_bytes)
-    text = traits.text_encoder_bytes(width)
+    text = 0 if settings.text_encoder_lr else traits.text_encoder_bytes(width)  # trained, they are among the weights
     found = {
         "encoding pictures": vae_weights + decoding,
         "a step": weights + state + 2 * trained + step,
@@ -136,7 +166,8 @@ def ram_needed(
     offloaded = settings.offload_share * _frozen_bytes(traits, settings, width, controlnet)[0]
     # A checkpoint is gathered in RAM, and then serialised there.
     saving = 2 * trainable_bytes(settings, lora_parameters(base, settings, paired and not controlnet) or 0)
-    return int(_PROCESS_BYTES + traits.vae_bytes[0] + offloaded + max(traits.text_encoder_bytes(width), saving))
+    text = 0 if settings.text_encoder_lr else traits.text_encoder_bytes(width)
+    return int(_PROCESS_BYTES + traits.vae_bytes[0] + offloaded + max(text, saving))
 
 
 def merging_ram_needed(base: bases.Base, settings: DiffusionSettings, device: DeviceInfo, controlnet: str) -> int:

@@ -26,6 +26,7 @@ class Job:
     training: list[Item]
     request: Request
     sampling: Sampling
+    regularisation_count: int = 0
 
 
 def _metadata(family: Family, job: Job) -> dict[str, str]:
@@ -41,6 +42,10 @@ def _metadata(family: Family, job: Job) -> dict[str, str]:
         "ss_steps": job.step,
         "ss_learning_rate": settings.lr,
         "ss_num_train_images": len(job.training),
+        "ss_text_encoder_lr": settings.text_encoder_lr,
+        "ss_num_reg_images": job.regularisation_count,
+        "ss_shuffle_caption": settings.shuffle_tags,
+        "ss_keep_tokens": settings.keep_tags,
         "ss_training_started_at": run.record().created,
         "ss_tag_frequency": json.dumps({"dataset": dict(tags.most_common(200))}),
         "modelspec.sai_model_spec": "1.0.1",
@@ -50,6 +55,10 @@ def _metadata(family: Family, job: Job) -> dict[str, str]:
         "modelspec.prediction_type": prediction,
         "modelspec.trigger_phrase": settings.trigger,
     }
+    if settings.adapter != "lora":
+        lokr = {"algo": "lokr", "factor": settings.lokr_factor or -1}
+        arguments = lokr if settings.adapter == "lokr" else {"algo": "lora", "dora_wd": True, "wd_on_output": True}
+        fields |= {"ss_network_module": "lycoris.kohya", "ss_network_args": json.dumps(arguments)}
     return {key: str(value) for key, value in fields.items() if value}
 
 
@@ -73,5 +82,7 @@ def publish(family: Family, job: Job, predict: Predict, folder: Path) -> tuple[s
         checks,
     )
     references = tuple(input.reference for input in job.training[0].inputs)
-    card.write_companions(family, Usage(format, name, job.request, job.sampling, references), facts, folder)
+    card.write_companions(
+        family, Usage(format, name, job.request, job.sampling, references, settings.adapter), facts, folder
+    )
     return name, checks

@@ -19,6 +19,7 @@ from studio.engine import memory
 from studio.engine.contract import ExportFormat, Review, Score
 from studio.errors import InputError
 from studio.home import Workspace
+from studio.models.adapter_spec import TITLES
 from studio.models.diffusion import bases
 from studio.models.diffusion.catalog import Traits
 from studio.models.diffusion.sources import sources
@@ -189,40 +190,53 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         *others, last = traits.tools if traits and not widened else ("ComfyUI", "diffusers")
         return f"{', '.join(others)} and {last}" if others else last
 
+    def _readers(self, settings: S) -> str:
+        """Of the `lora` format."""
+        tools = self._tools(settings)
+        if settings.adapter == "lora":
+            return f"for {tools}"
+        return f"{'for ComfyUI, ' if 'ComfyUI' in tools else ''}with a copy for peft beside it"
+
     def loads_in(self, settings: S) -> str:
         widened = self.needs_widened_base(settings) and settings.base != bases.STARTER
         return self._tools(settings) + (", on a widened base" if widened else "")
 
     def formats(self, settings: S) -> list[ExportFormat]:
         widened = _widening(self.inputs(None, settings)) if self.needs_widened_base(settings) else ""
-        tools = self._tools(settings)
+        tools, kind = self._tools(settings), TITLES[settings.adapter]
         if widened and settings.base == bases.STARTER:
             widened = " The Python example widens the base for it."
         formats = [
             ExportFormat(
                 "lora",
-                "LoRA file",
-                f"One small file in the usual (kohya) format, for {tools}.{widened}",
+                f"{kind} file",
+                f"One small file in the usual (kohya) format, {self._readers(settings)}.{widened}",
                 automatic=True,
             ),
             ExportFormat(
                 "peft", "PEFT folder", f"For Python programmers who use the peft library.{widened}", automatic=True
             ),
             ExportFormat(
-                "diffusers", "Diffusers LoRA", f"One file with diffusers' own names, for load_lora_weights.{widened}"
+                "diffusers", f"Diffusers {kind}", f"One file with diffusers' own names, for load_lora_weights.{widened}"
             ),
             ExportFormat(
                 "merged",
                 "Merged folder",
-                "The base with the LoRA built in, for diffusers' from_pretrained.",
+                f"The base with the {kind} built in, for diffusers' from_pretrained.",
                 merges=True,
             ),
             ExportFormat(
                 "checkpoint",
                 "Merged checkpoint",
-                f"The base with the LoRA built in, as one file for {tools}.",
+                f"The base with the {kind} built in, as one file for {tools}.",
                 merges=True,
             ),
         ]
         traits = _traits(settings)
-        return [format for format in formats if not traits or format.name in traits.exports]
+        offered = (format for format in formats if not self.why_not_as(format.name, settings))
+        return [format for format in offered if not traits or format.name in traits.exports]
+
+    def why_not_as(self, format: str, settings: S) -> str:
+        if (format, settings.adapter) == ("diffusers", "lokr"):
+            return "diffusers' load_lora_weights takes a LoKr for few families. The peft format serves all of them."
+        return ""

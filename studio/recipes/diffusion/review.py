@@ -42,9 +42,9 @@ def review_data(review: Review, report: PictureReport, settings: DiffusionSettin
         review.errors.append(f"The dataset has no {'pairs' if report.paired else 'pictures'} to train on. {hint}")
     elif not training:
         review.errors.append("Every example is marked as held out, which leaves none to train on.")
-    elif (settings.held_out or 0) >= report.count:
+    elif (settings.held_out or 0) >= (count := sum(not item.regularisation for item in report.usable)):
         review.errors.append(
-            f"The setting 'held_out' is {settings.held_out}, but there are only {plural(report.count, 'example')}."
+            f"The setting 'held_out' is {settings.held_out}, but there are only {plural(count, 'example')}."
         )
     elif not held_out:
         review.warnings.append("Nothing is held out, so previews show training examples and prove nothing.")
@@ -115,10 +115,28 @@ def _review_controlnet(review: Review, name: str, traits: Traits) -> None:
             review.download_bytes += size
 
 
-def _review_start(review: Review, path: Path) -> None:
-    check_plain_lora(path)
-    if any(key.startswith(TEXT_ENCODER) for key in read_header(path).shapes):
-        review.warnings.append(f"{path.name} also adapts the text encoder, and that part is not carried over.")
+def _review_start(review: Review, path: Path, settings: DiffusionSettings) -> None:
+    check_plain_lora(path, with_text := settings.text_encoder_lr > 0)
+    if not with_text and any(key.startswith(TEXT_ENCODER) for key in read_header(path).shapes):
+        review.warnings.append(
+            f"{path.name} also adapts the text encoder, and that part is not carried over. "
+            "For SDXL and SD1.5 it is, if 'text_encoder_lr' is above 0."
+        )
+
+
+def _review_adapter(review: Review, settings: DiffusionSettings, traits: Traits | None) -> None:
+    if settings.adapter == "lokr" and settings.init_lora:
+        review.errors.append(
+            "A LoKr cannot hold what the LoRA in 'init_lora' has learnt. Set 'adapter' to lora or dora to go on from it."
+        )
+    if settings.text_encoder_lr and traits and not traits.trainable_encoders:
+        review.errors.append(
+            f"{traits.title} reads its prompts with a large language model, which stays out of memory while it "
+            "trains. Only SDXL's and SD1.5's text encoders can be trained: set 'text_encoder_lr' to 0."
+        )
+        review.offers["Leave the text encoder alone"] = {"text_encoder_lr": 0}
+    elif settings.text_encoder_lr and settings.optimizer == "prodigy":
+        review.warnings.append("prodigy finds one rate for all weights, so 'text_encoder_lr' only turns that LoRA on.")
 
 
 def _review_licence(review: Review, traits: Traits) -> None:
@@ -204,6 +222,7 @@ def review_models(
         review.warnings.append(f"A learning rate of {settings.lr:g} will almost surely ruin the LoRA. 0.0001 is usual.")
     try:
         base = _review_base(review, settings, inputs, controlnet)
+        _review_adapter(review, settings, base.traits)
         review.trainable_parameters = lora_parameters(base, settings, paired and not controlnet, inputs)
         if device:
             _review_hardware(review, base, settings, device, inputs, controlnet)
@@ -220,6 +239,6 @@ def review_models(
             if name and (path := model_files.local_path(name, key)) and path.is_file():
                 read_header(path)
                 if key == "init_lora":
-                    _review_start(review, path)
+                    _review_start(review, path, settings)
         except InputError as error:
             review.errors += error.problems

@@ -211,6 +211,7 @@ class TryOptions(Settings):
     variations: int = setting(1, "Variations", "Pictures to draw, each with the next seed.", basic=True, ge=1, le=16)
     strength: float = setting(1.0, "Strength", "Of the LoRA's look; 0 is the base's own.", basic=True, ge=0, le=4)
     prompts: tuple[str, ...] = setting((), "More prompts", "Each is drawn too. Separated by |.")
+    add_trigger: bool = setting(True, "Add the trigger word", "Turn it off to see what a plain prompt draws now.")
     negative: str = setting("", "Negative prompt", "What to steer away from. Needs guidance above 1.")
     steps: int | None = setting(None, "Steps", "Sampling steps. Empty: as in the previews.", ge=1, le=1000)
     guidance: float | None = setting(None, "Guidance", "Empty: as in the previews.", ge=1, le=MAX_FACTOR)

@@ -9,18 +9,19 @@ from studio.models.diffusion import concat
 from studio.models.diffusion.adapter_kinds import check_plain_lora
 from studio.models.diffusion.exports.adapters import read_foreign
 from studio.models.diffusion.family import Family
-from studio.models.diffusion.lora import Update
+from studio.models.diffusion.updates import Update
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.folder import Run
 
 
 def starting_updates(family: Family, settings: DiffusionSettings, run: Run) -> dict[str, Update]:
+    """By the names that `Family.adapted_layers` gives."""
     if not settings.init_lora:
         return {}
     # The file decides which layers the run has, so the run keeps it, as it keeps its data.
     given, kept = Path(settings.init_lora), run.data / "start.safetensors"
     if not kept.exists():
-        check_plain_lora(given)
+        check_plain_lora(given, family.trains_text)
         with staged(kept) as stage:
             shutil.copyfile(given, stage)
     try:

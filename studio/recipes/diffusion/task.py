@@ -3,8 +3,8 @@
 import math
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,23 +15,23 @@ import torch
 from PIL import Image
 
 from studio.data.pictures.buckets import Size, bucket_for, fit
-from studio.data.pictures.model import Item, with_trigger
+from studio.data.pictures.model import Item, with_trigger, without_trigger
 from studio.data.snapshot import read_snapshot
 from studio.engine.contract import Context, Draw, ExportFormat, Loss, ParameterGroup, Task
 from studio.engine.schedule import derive_seed
 from studio.errors import InputError
-from studio.files import unused_path
-from studio.models.blocks import checkpoint_blocks, repeated_blocks
+from studio.files import unused_path, write_json
+from studio.models import adapters
+from studio.models.blocks import repeated_blocks
 from studio.models.diffusion import bases, concat, lora
 from studio.models.diffusion.family import InputMethod, Request, Sampling, Text, open_family
 from studio.models.diffusion.parts import Parts
 from studio.models.diffusion.steering import Steering
-from studio.recipes.diffusion import publish, tags
+from studio.recipes.diffusion import adapting, publish, tags
 from studio.recipes.diffusion.batches import Example, build_batch, losses
 from studio.recipes.diffusion.encoded import Encoded
 from studio.recipes.diffusion.epoch import Turn, turns
 from studio.recipes.diffusion.settings import DiffusionSettings, TryOptions
-from studio.recipes.diffusion.start import starting_updates
 from studio.runs.outputs import Made, Origin, read_settings, save_output
 from studio.runs.previews import Shown, write_previews
 from studio.text import plural
@@ -41,6 +41,7 @@ T = TypeVar("T", bound=TryOptions)
 
 # The same noise at the same levels every time: a random draw would swamp what training changes.
 VALIDATION_LEVELS = (0.125, 0.375, 0.625, 0.875)
+CAPTIONS_RECORD = "captions.json"
 
 
 class DiffusionTask(Task, Generic[S]):
@@ -63,7 +64,10 @@ class DiffusionTask(Task, Generic[S]):
         self.family = open_family(parts, input_method, context.device.kind, context.device.dtype)
         self.family.frozen_weights, self.family.tiled_vae = self.settings.frozen_weights, self.settings.tiled_vae
         self.family.offload_share = self.settings.offload_share
-        self.family.keeps_text_encoders = True
+        self.family.keeps_text_encoders, self.family.trains_text = True, self.settings.text_encoder_lr > 0
+        # A run that an earlier release began keeps to the captions that it began with.
+        self._captions_record = context.run.folder / CAPTIONS_RECORD
+        self.family.truncates_prompts = not self._captions_record.exists() and bool(context.run.checkpoints())
         self.encoded = Encoded(self.family, context.workspace.cache / "encoded", self.progress)
         self.held_out = snapshot.held_out
         self.training = [item for item in snapshot.training if not item.regularisation]
@@ -135,6 +139,8 @@ class DiffusionTask(Task, Generic[S]):
 
     def prepare(self) -> Sequence[Hashable]:
         self.family.keeps_text_encoders = False  # a training's plan has no room for them
+        if not self.family.truncates_prompts:
+            write_json(self._captions_record, {"whole": True})
         examples = [
             replace(self.example(item).at(turn.resolution), caption=caption)
             for turn in self._turns
@@ -163,23 +169,9 @@ class DiffusionTask(Task, Generic[S]):
     def model(self) -> torch.nn.Module:
         denoiser: torch.nn.Module = self.family.denoiser
         if not lora.lora_layers(denoiser):
-            settings, patterns = self.settings, self.family.layer_patterns
-            start = starting_updates(self.family, settings, self.context.run)
-            modules = lora.target_modules(denoiser, (patterns[layer] for layer in settings.layers if layer in patterns))
-            torch.manual_seed(settings.seed)
-            lora.attach(
-                denoiser,
-                {*modules, *start},
-                settings.rank,
-                settings.alpha or settings.rank,
-                settings.dropout,
-                self.family.concatenates,
-            )
-            lora.start_from(denoiser, start)
-            if settings.checkpointed == 1:
-                self.family.denoiser.enable_gradient_checkpointing()
-            else:
-                checkpoint_blocks(self.blocks(), settings.checkpointed)
+            adapting.adapt(self.family, self.settings, self.context.run)
+        if encoders := self.family.text_encoders:  # which the engine must put in and out of training mode too
+            return torch.nn.ModuleDict({self.family.traits.denoiser: denoiser, **encoders})
         return denoiser
 
     def blocks(self) -> list[torch.nn.Module]:
@@ -189,16 +181,8 @@ class DiffusionTask(Task, Generic[S]):
         return math.prod(self._first_of(self._turn_at[index]).trained_size)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        weights = {name: weight for name, weight in self.model().named_parameters() if weight.requires_grad}
-        new = {
-            name: weights.pop(name)
-            for name in list(weights)
-            if self.family.concatenates and name.startswith(concat.LAYER)
-        }
-        groups = [ParameterGroup(weights)]
-        if new:
-            groups.append(ParameterGroup(new, self.input_lr_scale))
-        return groups
+        self.model()
+        return adapting.parameter_groups(self.family, self.settings, self.input_lr_scale)
 
     def drawn_examples(self, draws: Sequence[Draw]) -> list[Example]:
         examples, shift = [], self.settings.noise_shift
@@ -289,8 +273,9 @@ class DiffusionTask(Task, Generic[S]):
             seed = (seed if earlier is None else earlier) + 1
         found = {}
         for number, prompt in enumerate((text or options.prompt, *options.prompts), 1):
+            plain = prompt or without_trigger(self.usual_prompt(), self.settings.trigger)
             for index in range(options.variations):
-                one = options.variation(index, self.prompt_for(prompt), seed)
+                one = options.variation(index, self.prompt_for(prompt) if options.add_trigger else plain, seed)
                 ending = f"_prompt{number}" if options.prompts else ""
                 found[f"{ending}_seed{one.seed}" if options.variations > 1 else ending] = one
         return found
@@ -310,18 +295,11 @@ class DiffusionTask(Task, Generic[S]):
         with self._at_strength(options.strength):
             return self.family.generate([request], self.encoded, sampling, steering)[0]
 
-    @contextmanager
-    def _at_strength(self, strength: float) -> Iterator[None]:
-        named = lora.lora_layers(self.family.denoiser) if strength != 1 else {}
+    def _at_strength(self, strength: float) -> AbstractContextManager[None]:
+        named = self.family.adapted_layers() if strength != 1 else {}
         # The input's channels are trained as a LoRA too, but they are no part of the look.
         layers = [layer for name, layer in named.items() if not (self.family.concatenates and name == concat.LAYER)]
-        for layer in layers:
-            layer.set_scale(lora.ADAPTER, strength)
-        try:
-            yield
-        finally:
-            for layer in layers:
-                layer.set_scale(lora.ADAPTER, 1.0)
+        return adapters.at_strength(layers, strength)
 
     def _export_probe(self) -> Example:
         return self.example((self.held_out or self.training)[0], level=0.7)
@@ -340,5 +318,6 @@ class DiffusionTask(Task, Generic[S]):
 
         request = next(iter(self.requests()), None) or self.request(probe, self.settings.seed)
         chosen = next(known for known in self.formats if known.name == format)
-        job = publish.Job(self.context, chosen, precision, step, self.training, request, self.sampling)
+        beside = sum(item.regularisation for item in self.trained_items)
+        job = publish.Job(self.context, chosen, precision, step, self.training, request, self.sampling, beside)
         return publish.publish(self.family, job, predict, folder)

@@ -1,4 +1,4 @@
-"""Between them, the cases use every recipe, family, input method, optimiser and way to save memory."""
+"""Between them, the cases use every recipe, family, input method, adapter, optimiser and way to save memory."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,6 +60,7 @@ COMMON: dict[str, Any] = {
 }
 COMMON |= {"memory": "manual"}  # each case has the savings that it names, on any card
 _PROMPTS: dict[str, Any] = {"preview_prompts": ["a house"]}
+_LONG_TRIGGER = " ".join(["a house"] * 40)  # more than CLIP reads at once
 _QUANTUM = {"width": 16, "heads": 2, "layers": 1, "feedforward": 32, "length": 16, "preview_tokens": 4, "log_every": 1}
 _PRIOR = {"width": 32, "depth": 1, "heads": 2, "sampling_steps": 2, "batch_size": 2, "held_out": 2}
 
@@ -78,6 +79,21 @@ CASES = (
         layers=["attention", "feedforward"],  # only the latter are large enough to be quantised
         **_PROMPTS,
     ),
+    _picture("sdxl-dora", "pairs-starter", {"base": "sdxl"}, adapter="dora", dropout=0.1, frozen_weights="fp8"),
+    _picture("sd15-lokr", "pairs-starter", {"base": "sd15"}, adapter="lokr", rank=2, lr=0.05, offload_share=0.5),
+    _picture(
+        "sdxl-text-encoders",
+        "images-starter",
+        {"base": "sdxl"},
+        text_encoder_lr=0.005,
+        gradient_checkpointing=True,
+        offload_share=0.5,
+        batch_size=2,
+        caption_dropout=0.5,  # so that texts of two lengths share a batch
+        trigger=_LONG_TRIGGER,
+        guidance=3,
+        **_PROMPTS,
+    ),
     _picture(
         "direct-4bit",
         "pairs-quick",
@@ -90,6 +106,8 @@ CASES = (
     _chat("chat", optimizer="adamw8bit", rank=64),  # smaller weights would keep their state in 32 bits
     _chat("chat-fp8", frozen_weights="fp8", gradient_checkpointing=True, packing=False),
     _chat("chat-4bit", frozen_weights="4bit"),
+    _chat("chat-dora", adapter="dora", frozen_weights="4bit"),
+    _chat("chat-lokr", adapter="lokr", frozen_weights="fp8"),
     Case("detect-dense", "detect-quick", {"views": 2, "width": 16}, {"backbone": "resnet"}),
     Case("detect-detr", "detect-detr", {"resolution": 96}, {"model": "detr"}),
     Case("detect-rtdetr", "detect-rtdetr", {"resolution": 96}, {"model": "rtdetr"}),

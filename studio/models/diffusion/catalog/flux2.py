@@ -30,7 +30,10 @@ KLEIN = Traits(
     reads_input_by="reference",
     takes_controlnet=False,
     layer_patterns=KLEIN_LAYERS,
-    lora_widths={"attention": 1_167_360, "feedforward": 337_920},
+    layer_shapes={
+        "attention": {(3072, 3072, 1): 40, (3072, 12288, 1): 20, (27648, 3072, 1): 20},
+        "feedforward": {(3072, 9216, 1): 10, (18432, 3072, 1): 10},
+    },
     text_encoder_parameters=3_114_088_192,
     inference_bytes=int(0.5 * GB),
     text_megapixels=0.125,
@@ -54,7 +57,10 @@ KLEIN_9B = replace(
     parameters=9_078_581_248,
     download_bytes=int(34.7 * GB),
     activation_bytes=(int(29.4 * GB), int(2.75 * GB)),
-    lora_widths={"attention": 1_998_848, "feedforward": 720_896},
+    layer_shapes={
+        "attention": {(4096, 4096, 1): 64, (4096, 16384, 1): 24, (36864, 4096, 1): 24},
+        "feedforward": {(4096, 12288, 1): 16, (24576, 4096, 1): 16},
+    },
     text_encoder_parameters=5_831_883_520,
     inference_bytes=int(0.67 * GB),
     licence="FLUX Non-Commercial",

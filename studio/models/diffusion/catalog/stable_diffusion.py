@@ -1,7 +1,8 @@
 """SDXL and SD1.5."""
 
+from studio.models.adapter_spec import LayerShapes
 from studio.models.diffusion.catalog.part_kinds import CLIP, VAE
-from studio.models.diffusion.catalog.traits import GB, PublishedPart, Traits
+from studio.models.diffusion.catalog.traits import GB, PublishedPart, TrainableEncoder, Traits
 
 _MOST_INPUTS = 8  # extra channels have no limit of their own; this one catches a wrongly read dataset
 UNET_LAYERS = {
@@ -11,6 +12,15 @@ UNET_LAYERS = {
     "convolutions": r".*\.resnets\.\d+\.conv(1|2|_shortcut)",
     "resampling": r".*samplers\.0\.conv|conv_out",
 }
+
+
+def _resnet_shapes(innermost: int, widest: int) -> LayerShapes:
+    """A block that changes the width has a shortcut of one pixel beside its first convolution."""
+    changing = {(320, 640): 2, (320, 960): 1, (1280, 640): 1, (1280, 1920): 1, (1280, 2560): widest}
+    changing |= {(640, inputs): 1 for inputs in (320, 960, 1280, 1920)}
+    keeping = {(320, 320, 9): 7, (640, 640, 9): 6, (1280, 1280, 9): innermost}
+    return keeping | {(*sides, area): count for sides, count in changing.items() for area in (1, 9)}
+
 
 SDXL = Traits(
     name="sdxl",
@@ -33,12 +43,16 @@ SDXL = Traits(
     reads_input_by="concat",
     takes_controlnet=True,
     layer_patterns=UNET_LAYERS,
-    lora_widths={
-        "attention": 1_451_520,
-        "projections": 43_520,
-        "feedforward": 1_164_800,
-        "convolutions": 350_080,
-        "resampling": 31_684,
+    layer_shapes={
+        "attention": {(640, 640, 1): 60, (640, 2048, 1): 20, (1280, 1280, 1): 360, (1280, 2048, 1): 120},
+        "projections": {(640, 640, 1): 10, (1280, 1280, 1): 12},
+        "feedforward": {(640, 2560, 1): 10, (1280, 5120, 1): 60, (5120, 640, 1): 10, (10240, 1280, 1): 60},
+        "convolutions": _resnet_shapes(innermost=10, widest=2),
+        "resampling": {(4, 320, 9): 1, (320, 320, 9): 1, (640, 640, 9): 2, (1280, 1280, 9): 1},
+    },
+    trainable_encoders={
+        "text_encoder": TrainableEncoder("lora_te1", 768, 12, unread=1),
+        "text_encoder_2": TrainableEncoder("lora_te2", 1280, 32),
     },
     linear_share=0.87,
     text_encoder_parameters=817_720_320,
@@ -69,13 +83,28 @@ SD15 = Traits(
     reads_input_by="concat",
     takes_controlnet=True,
     layer_patterns=UNET_LAYERS,
-    lora_widths={
-        "attention": 199_296,
-        "projections": 49_920,
-        "feedforward": 174_720,
-        "convolutions": 524_160,
-        "resampling": 57_284,
+    layer_shapes={
+        "attention": {
+            (320, 320, 1): 30,
+            (320, 768, 1): 10,
+            (640, 640, 1): 30,
+            (640, 768, 1): 10,
+            (1280, 768, 1): 12,
+            (1280, 1280, 1): 36,
+        },
+        "projections": {(320, 320, 1): 10, (640, 640, 1): 10, (1280, 1280, 1): 12},
+        "feedforward": {
+            (320, 1280, 1): 5,
+            (640, 2560, 1): 5,
+            (1280, 5120, 1): 6,
+            (2560, 320, 1): 5,
+            (5120, 640, 1): 5,
+            (10240, 1280, 1): 6,
+        },
+        "convolutions": _resnet_shapes(innermost=17, widest=5),
+        "resampling": {(4, 320, 9): 1, (320, 320, 9): 1, (640, 640, 9): 2, (1280, 1280, 9): 3},
     },
+    trainable_encoders={"text_encoder": TrainableEncoder("lora_te", 768, 12)},
     linear_share=0.31,
     text_encoder_parameters=123_060_480,
     controlnet_parameters=361_279_120,

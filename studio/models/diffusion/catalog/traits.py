@@ -4,10 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from studio.models.adapter_spec import AdapterSpec, LayerShapes
 from studio.models.diffusion.catalog.part_kinds import PartKind
 
 GB = 10**9
 ADAPTER_FORMATS, WHOLE_FORMATS = ("lora", "peft", "diffusers"), ("merged", "checkpoint")
+TEXT_LAYERS = r".*encoder\.layers\.(\d+)\.(?:self_attn\.(?:q|k|v|out)_proj|mlp\.fc[12])"
+"""Those of a CLIP text encoder that get a LoRA, as in kohya's scripts. The group is the block's number."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,22 @@ class PublishedPart:
     least_bytes: int = 0
     """In the fewest bits that it is passed round in. A smaller file of that name is some other model."""
     kind: PartKind = field(kw_only=True)
+
+
+@dataclass(frozen=True)
+class TrainableEncoder:
+    """A CLIP text encoder that can be given a LoRA."""
+
+    kohya_prefix: str
+    width: int
+    depth: int
+    """This and the width are the published one's."""
+    unread: int = 0
+    """Layers at its end that the pipeline takes nothing from, and which could therefore learn nothing."""
+
+    def layer_shapes(self) -> LayerShapes:
+        width, depth = self.width, self.depth - self.unread
+        return {(width, width, 1): 4 * depth, (4 * width, width, 1): depth, (width, 4 * width, 1): depth}
 
 
 @dataclass(frozen=True)
@@ -49,7 +68,7 @@ class Traits:
     layer_patterns: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each choice of the `layers` setting, the modules that it means."""
     lora_widths: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """For each of those, the published denoiser's LoRA parameters for each unit of rank."""
+    """For each of those, the published denoiser's LoRA parameters for each unit of rank, from `layer_shapes`."""
     linear_share: float = 1.0
     """Of the denoiser's parameters, those in linear layers, which are what quantising shrinks."""
     text_encoder_parameters: int = 0
@@ -96,6 +115,14 @@ class Traits:
     """A sentence on why its exports have no ComfyUI workflow, if they have none."""
     told_by: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Values in its denoiser's configuration that tell it from an earlier family with the same pipeline."""
+    layer_shapes: Mapping[str, LayerShapes] = field(default_factory=dict, compare=False)
+    """For each choice of the `layers` setting, the published denoiser's layers."""
+    trainable_encoders: Mapping[str, TrainableEncoder] = field(default_factory=dict, compare=False)
+    """By their part's name, in the order in which the pipeline joins their results."""
+
+    def __post_init__(self) -> None:
+        widths = {kind: AdapterSpec(1, 1).parameters(shapes) for kind, shapes in self.layer_shapes.items()}
+        object.__setattr__(self, "lora_widths", widths or self.lora_widths)
 
     def size_problem(self, sizes: Iterable[tuple[int, int]]) -> str:
         """Why it cannot read inputs that have been brought to these sizes. Empty if it can."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from studio.models.adapter_spec import TITLES
 from studio.models.diffusion.bases import DENOISER_PREFIX, STARTER, STARTER_FOLDER
 from studio.models.diffusion.comfy import EXAMPLE_INPUT, WORKFLOW, example_input
+from studio.models.diffusion.exports.verified import peft_twin
 from studio.models.diffusion.family import Family, Usage
 from studio.models.diffusion.sources import PART_TITLES, config_beside
 from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
@@ -180,9 +182,23 @@ def _reading_several(family: Family, usage: Usage) -> list[str]:
     return lines
 
 
+def _adapting(family: Family, usage: Usage) -> list[str]:
+    has_twin = usage.format == "lora" and usage.adapter != "lora"
+    if usage.format == "peft" or has_twin:
+        folder = peft_twin(usage.file) if has_twin else usage.file
+        encoders = family.traits.trainable_encoders if family.trains_text else ()
+        folders = {family.traits.denoiser: folder} | {part: f"{folder}/{part}" for part in encoders}
+        loading = (f"peft.PeftModel.from_pretrained(pipe.{part}, {own!r})" for part, own in folders.items())
+        return ["import peft", *(f"{line}  # adapts it in place" for line in loading)]
+    if usage.format in ("lora", "diffusers"):
+        return [f'pipe.load_lora_weights(".", weight_name={usage.file!r})']
+    return []
+
+
 def python_example(family: Family, usage: Usage) -> str:
-    own, request, part = family.snippet(usage), usage.request, family.traits.denoiser
-    call = {"prompt": repr(request.prompt), "width": request.size[0], "height": request.size[1]}
+    own, request = family.snippet(usage), usage.request
+    prompt = f"**encode({request.prompt!r})" if own.encoding else f"prompt={request.prompt!r}"
+    call: dict[str, object] = {"width": request.size[0], "height": request.size[1]}
     call |= {"num_inference_steps": usage.sampling.steps, **family.guidance_arguments(usage.sampling.guidance)}
     call |= {**own.call, "generator": f"torch.Generator().manual_seed({request.seed})"}
     lines = _preamble(family, usage)
@@ -192,12 +208,9 @@ def python_example(family: Family, usage: Usage) -> str:
     elif request.input:
         call |= {"image": "picture", "width": "picture.width", "height": "picture.height"}
         lines += _reading_input(request.size)
-    lines += [*own.before_loading, "", *_loading(family, usage), *own.after_loading]
-    if usage.format == "peft":
-        lines += ["import peft", f"peft.PeftModel.from_pretrained(pipe.{part}, {usage.file!r})  # adapts it in place"]
-    elif usage.format in ("lora", "diffusers"):
-        lines.append(f'pipe.load_lora_weights(".", weight_name={usage.file!r})')
-    lines += ["", "result = pipe.to(device)(", *(f"    {key}={value}," for key, value in call.items()), ").images[0]"]
+    lines += [*own.before_loading, "", *_loading(family, usage), *own.after_loading, *_adapting(family, usage)]
+    lines += [*own.encoding, "", "result = pipe.to(device)(", f"    {prompt},"]
+    lines += [*(f"    {key}={value}," for key, value in call.items()), ").images[0]"]
     return "\n".join([*lines, 'result.save("output.png")', 'print("Saved", os.path.abspath("output.png"))', ""])
 
 
@@ -214,6 +227,12 @@ def _running(family: Family, usage: Usage) -> list[str]:
     for name in _replaced_parts(family, usage):
         file = as_text(family.parts.files[name].name)
         lines += [f"The run took its {PART_TITLES[name]} from {file}. The example uses the usual one instead.", ""]
+    if usage.format == "lora" and usage.adapter != "lora":
+        twin, kind = as_text(peft_twin(usage.file)), TITLES[usage.adapter]
+        lines += [
+            f"diffusers does not read every {kind} from such a file, so the example loads its copy in {twin}.",
+            "",
+        ]
     if usage.sampling.steps == 1:
         lines += ["It draws in one step. In any other tool, too, set the steps to 1 and the guidance to 1.", ""]
     if usage.request.input:
@@ -229,9 +248,12 @@ def _markdown(family: Family, usage: Usage, facts: CardFacts, example: str, file
         front.insert(0, f"base_model: {json.dumps(base.name)}")
     lines = ["---", *front, "---", "", f"# {as_text(facts.title)}", ""]
     title = f"a miniature of {family.traits.title}" if base.kind == "starter" else family.traits.title
-    lines.append(f"A LoRA for {title}, trained with Diptych on {as_text(base.name)} for {facts.step:,} steps.")
+    kind = TITLES[usage.adapter]
+    lines.append(f"A {kind} for {title}, trained with Diptych on {as_text(base.name)} for {facts.step:,} steps.")
+    if family.trains_text:
+        lines.append("It adapts the text encoding too, so a loader must apply it to CLIP as well as to the model.")
     if base.kind == "starter":
-        lines.append("That is Diptych's miniature practice model; the LoRA works on no other base.")
+        lines.append(f"That is Diptych's miniature practice model; the {kind} works on no other base.")
     elif limit := family.traits.licence_limit:
         lines.append(f"The licence of {family.traits.repository} applies to it. {limit}")
     lines += ["", f"Trigger word: {as_text(facts.trigger) or 'none'}", ""]

@@ -5,7 +5,6 @@ Each tensor is read from the base, merged and written before the next, so that n
 
 import json
 import zlib
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,12 @@ from studio.errors import StudioError
 from studio.files import read_json, write_json
 from studio.models import model_files
 from studio.models.diffusion import bases
+from studio.models.diffusion.exports.adapters import Updates, by_part
 from studio.models.diffusion.family import Family
-from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import Parts, unread_folder
 from studio.models.diffusion.sources import config_beside
 from studio.models.diffusion.streaming import State, fitted
+from studio.models.diffusion.updates import AnyUpdate
 from studio.models.lazy import Lazy, save_tensors
 from studio.progress import Progress
 
@@ -78,20 +78,23 @@ def _save_config(part: Any, folder: Path) -> None:
         write_json(path, config)
 
 
-def _plus(weight: Lazy, update: Update) -> torch.Tensor:
-    return weight.read().add_(update.dense())
+def _plus(weight: Lazy, update: AnyUpdate) -> torch.Tensor:
+    return update.applied(weight.read())
 
 
-def _merged_denoiser(family: Family, updates: Mapping[str, Update], dtype: torch.dtype) -> tuple[Any, State]:
-    """Added in fp32, and rounded once."""
-    model, state = family.unread_denoiser(torch.float32)
+def _merged(model: Any, state: State, updates: Updates, dtype: torch.dtype) -> tuple[Any, State]:
+    """Added in fp32, which the state is in, and rounded once."""
     for name, update in updates.items():
         weight = state[f"{name}.weight"]
         state[f"{name}.weight"] = Lazy(weight.meta, partial(_plus, weight, update))
     return model, fitted(model, state, dtype)
 
 
-def write(family: Family, updates: Mapping[str, Update], dtype: torch.dtype, path: Path, title: str) -> Sums:
+def _merged_denoiser(family: Family, updates: Updates, dtype: torch.dtype) -> tuple[Any, State]:
+    return _merged(*family.unread_denoiser(torch.float32), updates, dtype)
+
+
+def write(family: Family, updates: Updates, dtype: torch.dtype, path: Path, title: str) -> Sums:
     """One file if the path ends in .safetensors, with its configuration in a folder beside it; else a folder."""
     one_file, parts, denoiser = path.suffix == ".safetensors", family.parts, family.traits.denoiser
     folder = config_beside(path) if one_file else path
@@ -100,9 +103,12 @@ def write(family: Family, updates: Mapping[str, Update], dtype: torch.dtype, pat
     index = {key: value for key, value in parts.index.items() if key != "_name_or_path"}
     index |= {key: [None, None] for key, value in index.items() if isinstance(value, list) and key not in parts.names}
     unread = {} if one_file else family.unread_input_parts(dtype)
+    adapted = by_part(family, updates)
     for name in parts.names:
         if name == denoiser:
-            unread[name] = _merged_denoiser(family, updates, dtype)
+            unread[name] = _merged_denoiser(family, adapted[name], dtype)
+        elif name in adapted:
+            unread[name] = _merged(*parts.unread(name, torch.float32), adapted[name], dtype)
         elif model_files.has_weights(name):
             unread[name] = parts.unread(name, dtype)
         else:
@@ -138,7 +144,14 @@ def check_written(family: Family, path: Path, dtype: torch.dtype, written: Sums)
     return opened
 
 
-def read_back(family: Family, path: Path, dtype: torch.dtype, written: Sums) -> Any:
-    """Checks what was written, and returns its denoiser, placed as the family places its own."""
+def load_back(family: Family, path: Path, dtype: torch.dtype, written: Sums) -> None:
+    """Checks what was written, and gives the family its denoiser and its trained text encoders from there."""
     opened = check_written(family, path, dtype, written)
-    return opened.load(family.traits.denoiser, family.dtype, place=family.place).to(family.device)
+    family.replace_denoiser(opened.load(family.traits.denoiser, family.dtype, place=family.place).to(family.device))
+    family.text_encoders = family.load_text_encoders(opened)
+
+
+def read_back(family: Family, path: Path, dtype: torch.dtype, written: Sums) -> Any:
+    """As `load_back`, and returns the denoiser."""
+    load_back(family, path, dtype, written)
+    return family.denoiser

@@ -13,7 +13,7 @@ from PIL import Image
 from studio.errors import InputError
 from studio.models.diffusion.comfy import Graph, Link
 from studio.models.diffusion.family import Conditioning, Family, Noised, Sampling, Snippet, Usage
-from studio.models.diffusion.lora import Update
+from studio.models.diffusion.updates import Update
 
 
 def fused_updates(grouped: Mapping[str, Sequence[Update]]) -> dict[str, Update]:
@@ -22,11 +22,7 @@ def fused_updates(grouped: Mapping[str, Sequence[Update]]) -> dict[str, Update]:
         raise InputError(
             "This LoRA adapts only some of q, k and v, which kohya's names cannot say. Export as diffusers."
         )
-    # Three LoRAs side by side are exactly one of three times the rank with a block-diagonal `up`.
-    return {
-        name: Update(torch.cat([u.down for u in group]), torch.block_diag(*(u.up for u in group)))
-        for name, group in grouped.items()
-    }
+    return {name: first.stacked(*others) for name, (first, *others) in grouped.items()}
 
 
 def comfy_inputs(graph: Graph, usage: Usage) -> list[Link]:

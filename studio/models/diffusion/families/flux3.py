@@ -26,7 +26,7 @@ from studio.models.diffusion.families.flow import (
 )
 from studio.models.diffusion.families.flux3_miniature import Miniature
 from studio.models.diffusion.family import Sampling, Snippet, Tensors, Usage, to_pixels
-from studio.models.diffusion.lora import Update
+from studio.models.diffusion.updates import Update
 
 # Each block logs a traceback as an exception passes through it, and Stop is such an exception.
 logging.getLogger(diffusers.ModularPipeline.__module__).setLevel(logging.CRITICAL)

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from studio.models.blocks import to_device
-from studio.models.diffusion import miniatures
+from studio.models.diffusion import lora, miniatures
 from studio.models.diffusion.catalog import KLEIN_LAYERS
 from studio.models.diffusion.comfy import Graph
 from studio.models.diffusion.families.flow import (
@@ -24,8 +24,8 @@ from studio.models.diffusion.families.flow import (
     fused_updates,
 )
 from studio.models.diffusion.family import Tensors, Usage, to_pixels
-from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
+from studio.models.diffusion.updates import Update
 from studio.models.libraries import transformers
 
 T = TypeVar("T")
@@ -189,7 +189,12 @@ class Klein(FlowFamily):
         return prediction[:, :length].transpose(1, 2).reshape(latents.shape)
 
     def kohya_updates(self, updates: Mapping[str, Update]) -> dict[str, Update]:
-        return fused_updates(_native(updates))
+        # Three Kronecker products do not make one, so a LoKr keeps q, k and v apart.
+        return dict(updates) if lora.kind_of(updates.values()) == "lokr" else fused_updates(_native(updates))
+
+    def kohya_key(self, name: str) -> str:
+        """ComfyUI and diffusers both know diffusers' names as LyCORIS writes them."""
+        return f"lycoris_{name.replace('.', '_')}" if "transformer_blocks" in name else super().kohya_key(name)
 
     def single_file(self, states: Mapping[str, Tensors]) -> Tensors:
         weights = {key.removesuffix(".weight"): value for key, value in states["transformer"].items()}

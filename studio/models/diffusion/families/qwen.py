@@ -18,8 +18,8 @@ from studio.models.diffusion.comfy import Graph, Link
 from studio.models.diffusion.families import qwen_miniature
 from studio.models.diffusion.families.flow import FlowFamily, comfy_inputs, comfy_sampling, comfy_texts
 from studio.models.diffusion.family import TILE, Snippet, Tensors, Usage, to_pixels
-from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
+from studio.models.diffusion.updates import Update
 
 _TEXT_TOKENS = 512  # where a call of Qwen-Image's pipeline cuts a prompt; its `encode_prompt` alone allows more
 _TOO_LARGE = (

@@ -1,6 +1,6 @@
 """Stable Diffusion 1.5."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import diffusers
@@ -8,8 +8,7 @@ import diffusers
 from studio.models.diffusion import ldm, miniatures
 from studio.models.diffusion.families.unet import UnetFamily
 from studio.models.diffusion.family import Conditioning, Snippet, Tensors, Usage
-from studio.models.diffusion.lora import Update
-from studio.models.diffusion.parts import build_pipeline
+from studio.models.diffusion.updates import Update
 
 
 class Sd15(UnetFamily):
@@ -37,10 +36,6 @@ class Sd15(UnetFamily):
             None,
             requires_safety_checker=False,
         )
-
-    def text_encoder(self, parts: dict[str, Any]) -> Callable[[str | None], Tensors]:
-        pipeline = build_pipeline(diffusers.StableDiffusionPipeline, **parts)
-        return lambda prompt: {"prompt_embeds": pipeline.encode_prompt(prompt or "", self.device, 1, False)[0]}
 
     def extra_conditioning(self, conditioning: Conditioning) -> None:
         return None

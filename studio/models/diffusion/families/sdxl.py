@@ -1,16 +1,14 @@
 """SDXL, and the starter base, which is a miniature of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import diffusers
-import torch
 
 from studio.models.diffusion import ldm, miniatures
 from studio.models.diffusion.families.unet import UnetFamily
 from studio.models.diffusion.family import Conditioning, Tensors
-from studio.models.diffusion.lora import Update
-from studio.models.diffusion.parts import build_pipeline
+from studio.models.diffusion.updates import Update
 
 
 class Sdxl(UnetFamily):
@@ -19,6 +17,7 @@ class Sdxl(UnetFamily):
         "ss_network_module": "networks.lora",
         "modelspec.architecture": "stable-diffusion-xl-v1-base/lora",
     }
+    pools_text = True
 
     @classmethod
     def miniature(cls) -> Any:
@@ -45,19 +44,6 @@ class Sdxl(UnetFamily):
     @property
     def no_prompt_is_zeros(self) -> bool:  # type: ignore[override]
         return bool(self.parts.index.get("force_zeros_for_empty_prompt", True))
-
-    def text_encoder(self, parts: dict[str, Any]) -> Callable[[str | None], Tensors]:
-        pipeline = build_pipeline(diffusers.StableDiffusionXLPipeline, **parts)
-
-        def encode(prompt: str | None) -> Tensors:
-            tokens, _, pooled, _ = pipeline.encode_prompt(
-                prompt or "", device=self.device, do_classifier_free_guidance=False
-            )
-            if prompt is None and self.no_prompt_is_zeros:
-                tokens, pooled = torch.zeros_like(tokens), torch.zeros_like(pooled)
-            return {"prompt_embeds": tokens, "pooled_prompt_embeds": pooled}
-
-        return encode
 
     def extra_conditioning(self, conditioning: Conditioning) -> Tensors:
         return {

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -15,19 +15,48 @@ import torch
 from PIL import Image
 
 from studio.errors import InputError
-from studio.models.diffusion import concat, controlnet, ldm
+from studio.models.diffusion import clip_text, concat, controlnet, ldm
 from studio.models.diffusion.bases import channels_problem
 from studio.models.diffusion.catalog import UNET_LAYERS
 from studio.models.diffusion.comfy import Graph, Link
-from studio.models.diffusion.family import Conditioning, Family, Noised, Sampling, Snippet, Tensors, Usage, to_pixels
+from studio.models.diffusion.family import (
+    Conditioning,
+    Family,
+    Noised,
+    Request,
+    Sampling,
+    Snippet,
+    Tensors,
+    Text,
+    Usage,
+    to_pixels,
+)
 from studio.models.diffusion.parts import build_pipeline
+from studio.models.diffusion.steering import Steering
 from studio.models.diffusion.streaming import State
 from studio.models.offloading import Placer
+
+
+def _only(positions: Sequence[int], noised: Noised, conditioning: Conditioning) -> tuple[Noised, Conditioning]:
+    """These examples of a batch. They are taken one by one, because a list as an index would wait for the card."""
+
+    def rows(batch: torch.Tensor) -> torch.Tensor:
+        return torch.stack([batch[position] for position in positions])
+
+    return Noised.pure(rows(noised.latents), rows(noised.timesteps)), Conditioning(
+        {name: rows(value) for name, value in conditioning.text.items()},
+        None if conditioning.input is None else rows(conditioning.input),
+        rows(conditioning.geometry),
+        tuple(map(rows, conditioning.more_inputs)),
+        tuple(conditioning.text_lengths[position] for position in positions),
+    )
 
 
 class UnetFamily(Family):
     layer_patterns: ClassVar[Mapping[str, str]] = UNET_LAYERS
     no_prompt_is_zeros = False
+    pools_text: ClassVar[bool] = False
+    """As in SDXL, the UNet reads each encoder's last layer but one, and the last encoder's summary."""
 
     @abstractmethod
     def extra_conditioning(self, conditioning: Conditioning) -> Tensors | None: ...
@@ -57,6 +86,48 @@ class UnetFamily(Family):
             concat.widen(unet, inputs)
             state[first] = concat.widened(state[first], inputs)
         return unet, state
+
+    @cached_property
+    def clip(self) -> clip_text.ClipText:
+        tokenizers = [self.parts.load(name) for name in self.text_parts if name.startswith("tokenizer")]
+        return clip_text.ClipText(tokenizers, self.pools_text, self.no_prompt_is_zeros, self.truncates_prompts)
+
+    def text_encoder(self, parts: dict[str, Any]) -> Callable[[str | None], Tensors]:
+        encoders = [part for name, part in parts.items() if name.startswith("text_encoder")]
+        return lambda prompt: self.clip.embedding(encoders, self.clip.tokens(prompt), self.device)
+
+    def encode_texts(self, prompts: Sequence[Text]) -> Iterator[Tensors]:
+        if not self.trains_text:
+            return super().encode_texts(prompts)
+        return (self.clip.tokens(prompt if isinstance(prompt, str) else None) for prompt in prompts)
+
+    def text_variant(self) -> tuple[object, ...]:
+        chunks = () if self.truncates_prompts else ("in chunks",)
+        return *super().text_variant(), *chunks, *(("tokens",) if self.trains_text else ())
+
+    def text_length(self, encoded: Tensors) -> int:
+        return len(encoded["tokens"]) if self.trains_text else super().text_length(encoded)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        requests: Sequence[Request],
+        texts: Mapping[Any, Tensors],
+        sampling: Sampling,
+        steering: Steering | None = None,
+    ) -> list[Image.Image]:
+        """The pipeline takes texts of one length, so prompts of several are drawn in turn."""
+        made: dict[int, Image.Image] = {}
+        pairs = [self.texts_of(request, steering.negative if steering else "") for request in requests]
+        for positions in clip_text.passes([self.text_length(texts[prompt]) for prompt, _ in pairs]).values():
+            wanted = {text: texts[text] for position in positions for text in pairs[position]}
+            if self.trains_text:
+                encoders = [*self.text_encoders.values()]
+                batches = {text: self.clip.embedding(encoders, one, self.device) for text, one in wanted.items()}
+                wanted = {text: {name: value[0] for name, value in one.items()} for text, one in batches.items()}
+            drawn = super().generate([requests[at] for at in positions], clip_text.evened(wanted), sampling, steering)
+            made |= dict(zip(positions, drawn, strict=True))
+        return [made[position] for position in range(len(requests))]
 
     @cached_property
     def _controlnet(self) -> Any:
@@ -176,6 +247,23 @@ class UnetFamily(Family):
         return Noised(noisy, timesteps, noise, snr, snr)
 
     def predict(self, noised: Noised, conditioning: Conditioning) -> torch.Tensor:
+        """The UNet never sees the padding of a shorter text, so an example's result does not depend on its batch."""
+        lengths = conditioning.text_lengths
+        if self.trains_text:
+            text = self.clip.embeddings([*self.text_encoders.values()], conditioning.text, lengths)
+            conditioning = replace(conditioning, text=text)
+        if len(set(lengths)) < 2:
+            return self._predict(noised, conditioning)
+        found: dict[int, torch.Tensor] = {}
+        for length, positions in clip_text.passes(lengths).items():
+            some, own = _only(positions, noised, conditioning)
+            texts = zip(own.text["prompt_embeds"], own.text_lengths, strict=True)
+            even = torch.stack([clip_text.repeated(text[:used], length) for text, used in texts])
+            predicted = self._predict(some, replace(own, text=own.text | {"prompt_embeds": even}))
+            found |= dict(zip(positions, predicted, strict=True))
+        return torch.stack([found[position] for position in range(len(lengths))])
+
+    def _predict(self, noised: Noised, conditioning: Conditioning) -> torch.Tensor:
         latents, input = noised.latents.to(self.dtype), conditioning.input
         shared: dict[str, Any] = {
             "encoder_hidden_states": conditioning.text["prompt_embeds"].to(self.dtype),
@@ -231,6 +319,7 @@ class UnetFamily(Family):
             snippet.after_loading += concat.widening_snippet(self.input_method.inputs)
         if self.input_method.inputs > 1:
             snippet.after_loading += concat.SEVERAL_SNIPPET
+        snippet.encoding = self.clip.snippet(usage.request.prompt)
         return snippet
 
     def why_no_workflow(self) -> str:
@@ -245,7 +334,12 @@ class UnetFamily(Family):
         checkpoint = graph.add("CheckpointLoaderSimple", ckpt_name=usage.file if whole else f"{base}.safetensors")
         model, clip, vae = checkpoint[0], checkpoint[1], checkpoint[2]
         if not whole:
-            model = graph.add("LoraLoaderModelOnly", model=model, lora_name=usage.file, strength_model=1.0)[0]
+            loading = {"model": model, "lora_name": usage.file, "strength_model": 1.0}
+            if self.trains_text:
+                loader = graph.add("LoraLoader", **loading, clip=clip, strength_clip=1.0)
+                model, clip = loader[0], loader[1]
+            else:
+                model = graph.add("LoraLoaderModelOnly", **loading)[0]
             if own := self.parts.own_file_name("vae"):
                 vae = graph.add("VAELoader", vae_name=own)[0]
         if self._predicts_velocity:

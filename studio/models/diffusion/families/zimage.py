@@ -12,8 +12,8 @@ from studio.models.diffusion.catalog.zimage import ZIMAGE_LAYERS
 from studio.models.diffusion.comfy import Graph
 from studio.models.diffusion.families.flow import FlowFamily, comfy_sampling, comfy_texts
 from studio.models.diffusion.family import Tensors, Usage, to_pixels
-from studio.models.diffusion.lora import Update
 from studio.models.diffusion.parts import build_pipeline
+from studio.models.diffusion.updates import Update
 from studio.models.libraries import transformers
 
 # diffusers' names and the original's, which also fuses q, k and v.
