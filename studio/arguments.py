@@ -8,6 +8,7 @@ from typing import NoReturn
 from studio import __version__
 from studio.data.limits import MAX_INPUTS
 from studio.errors import InputError
+from studio.models.captioning.wording import PURPOSES, STYLES
 from studio.recipes.registry import RECIPES
 
 
@@ -46,12 +47,23 @@ def make_parser() -> argparse.ArgumentParser:
     inspect = command("inspect", "report on a folder, ZIP or table", "data", settable=True)
     inspect.add_argument("--recipe", default="pairs", help=f"{', '.join(RECIPES)} (default pairs)")
     inspect.add_argument("--dump", type=Path, metavar="DIR", help="write each example as it was decoded")
+    caption = command("caption", "have a model write a .txt caption for each picture, into another folder", "data")
+    caption.add_argument("--out", type=Path, required=True, metavar="DIR", help="a folder outside the dataset")
+    caption.add_argument("--recipe", help="images or pairs (default: images, or a kept dataset's own)")
+    caption.add_argument("--style", choices=STYLES, default="", help="default: sentence")
+    caption.add_argument("--question", default="", help="your own question about each picture, in place of a style")
+    about = "what the LoRA is to learn, which the captions leave out; or an instruction for a pair (default: general)"
+    caption.add_argument("--purpose", choices=PURPOSES, default="general", help=about)
+    caption.add_argument("--model", default="", help="a hub name or a folder (default: one that suits the device)")
+    caption.add_argument("--all", action="store_true", help="also caption the pictures that have a caption")
     plan = command("plan", "a dry run that writes nothing", "preset", settable=True)
-    train = command("train", "train from a preset's name or YAML file", "preset", settable=True)
+    about = "train from a preset's name or file, or from a kohya or ai-toolkit configuration"
+    train = command("train", about, "preset", settable=True)
     sweep = command("sweep", "train once for each value of one setting, and compare", "preset", "key", settable=True)
     sweep.add_argument("values", nargs="+", metavar="VALUE")
+    about = "folder, ZIP, table or kept dataset (default: the configuration's own, or the sample)"
     for sub in (plan, train, sweep):
-        sub.add_argument("--data", help="folder, ZIP, table or kept dataset (default: the sample)")
+        sub.add_argument("--data", help=about)
     plan.add_argument("--card", type=float, metavar="GB", help="plan for an NVIDIA card of this size that is not here")
     plan.add_argument("--measure", action="store_true", help="also take a few real steps, for the true memory and time")
     train.add_argument("--resume", metavar="latest|RUN", help="continue the newest run of this preset and data instead")

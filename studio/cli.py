@@ -94,6 +94,19 @@ class Commands:
                 report.dump(self.arguments.dump)
             return Outcome(report.as_json(), terminal.report_text(report))
 
+    def caption(self) -> Outcome:
+        given = self.arguments
+        options = {name: getattr(given, name) for name in ("recipe", "style", "purpose", "question", "model")}
+        job = self.studio.caption(given.data, given.out, which="all" if given.all else "missing", **options)
+        try:
+            done = self._watch(job)
+        except KeyboardInterrupt:
+            job.cancel()
+            done = job.result()
+        written = [f"{name}: {caption}" for name, caption in done.captions.items()]
+        left_out = [f"Left out {name}: {reason}." for name, reason in done.left_out.items()]
+        return Outcome(done.as_json(), [*written, *left_out, done.sentence])
+
     def plan(self) -> Outcome:
         given = self.arguments
         if given.card and given.measure:

@@ -16,6 +16,7 @@ from studio.data.library import Dataset, Library, Upload
 from studio.data.listing import Listing
 from studio.data.local import open_path
 from studio.data.pictures.edits import parse_edit
+from studio.data.pictures.model import Item
 from studio.data.report import Edit, Finding, Report
 from studio.data.source import Source, scan_folder, with_chosen_encodings
 from studio.engine.contract import Recipe
@@ -41,7 +42,7 @@ class Datasets:
         self._reports: OrderedDict[tuple[Any, ...], Report] = OrderedDict()
         self._inspecting = threading.Lock()
         self._sources: dict[str, Source] = {}
-        self._editing = threading.Lock()
+        self._editing = threading.RLock()
         self._marked: tuple[object, Editing[Any] | None] = None, None
         """After a mark, the new version and the examples before it. They serve the next mark without an inspection."""
 
@@ -59,25 +60,25 @@ class Datasets:
                     recipe.write_sample(stage, progress)
             yield folder if read_only else just_used(folder)
 
-    def _kept(self, data: Data) -> Dataset | None:
+    def kept(self, data: Data) -> Dataset | None:
         if isinstance(data, str) and (self.boundary.folders is not None or not Path(data).expanduser().exists()):
             return next((dataset for dataset in self.library.all() if dataset.name == data), None)
         return data if isinstance(data, Dataset) else None
 
     def is_sample(self, data: Data) -> bool:
         """Whether it is the kept copy of a recipe's sample."""
-        return bool((dataset := self._kept(data)) and dataset.record().get("sample"))
+        return bool((dataset := self.kept(data)) and dataset.record().get("sample"))
 
     def identify(self, data: Data) -> tuple[str, str]:
         """Without reading it: the dataset's name, and a digest of where it is."""
-        if dataset := self._kept(data):
+        if dataset := self.kept(data):
             return dataset.name, digest_of("kept", dataset.name)[:16]
         if data is None:
             return "sample", "sample"
         path = Path(os.path.abspath(os.path.expanduser(str(data))))
         return path.name if os.path.isdir(path) else path.stem, digest_of(path)[:16]
 
-    def _inspect(
+    def inspect_source(
         self, source: Source, recipe: Recipe[Any, Any], settings: RunSettings, progress: Progress, read_only: bool
     ) -> Report:
         self.boundary.check_code(settings)
@@ -120,7 +121,7 @@ class Datasets:
             while (key := self.report_key(dataset, recipe, settings)) not in self._reports:
                 source = self._source(dataset)
                 if key == self.report_key(dataset, recipe, settings):  # else it was changed this instant
-                    self._reports[key] = self._inspect(source, recipe, settings, progress, read_only)
+                    self._reports[key] = self.inspect_source(source, recipe, settings, progress, read_only)
                     break
             self._reports.move_to_end(key)
             if len(self._reports) > _REPORTS_KEPT:
@@ -132,13 +133,13 @@ class Datasets:
         self, data: Data, recipe: Recipe[Any, Any], settings: RunSettings, progress: Progress, read_only: bool = False
     ) -> Iterator[tuple[str, Report]]:
         """The dataset's name and report. A ZIP's files exist only inside the block."""
-        if dataset := self._kept(data):
+        if dataset := self.kept(data):
             yield dataset.name, self.report(dataset, recipe, settings, progress, read_only)
         elif data is None:
             with self._sample(recipe, progress, read_only) as folder:
                 yield (
                     "sample",
-                    self._inspect(
+                    self.inspect_source(
                         Source("sample", scan_folder(folder, progress)), recipe, settings, progress, read_only
                     ),
                 )
@@ -147,7 +148,7 @@ class Datasets:
         else:
             self.boundary.check(str(data))
             with open_path(Path(str(data)), progress, self.workspace.root, recipe.reads_one_file) as source:
-                yield source.name, self._inspect(source, recipe, settings, progress, read_only)
+                yield source.name, self.inspect_source(source, recipe, settings, progress, read_only)
 
     def create(
         self,
@@ -176,7 +177,7 @@ class Datasets:
             # Format 1 stored edits without pins, and those would reach the new files.
             if any("pins" not in edit for edit in dataset.edits()):
                 with suppress(InputError):
-                    if editing := self._examples(dataset, progress):
+                    if editing := self.examples(dataset, progress):
                         dataset.pin(dataset.edits(), editing.history)
             replaced = dataset.add(uploads, progress, zone)
             try:
@@ -213,7 +214,7 @@ class Datasets:
         dataset.describe(sample=recipe)
         return dataset
 
-    def _examples(self, dataset: Dataset, progress: Progress) -> Editing[Any] | None:
+    def examples(self, dataset: Dataset, progress: Progress) -> Editing[Any] | None:
         """As the edits so far have left them. Any settings give the same ones, so any report that is ready will do."""
         recipe = get_recipe(dataset.record()["recipe"])
         wanted = dataset.version(), recipe.name
@@ -229,7 +230,7 @@ class Datasets:
         with self._editing:
             marks, (version, editing) = kind_of(edit, [Mark]), self._marked
             if not marks or version != (dataset.version(), dataset.record()["recipe"]):
-                editing = self._examples(dataset, Progress())
+                editing = self.examples(dataset, Progress())
             if editing:
                 edit = editing.pin(edit)
             else:
@@ -238,3 +239,17 @@ class Datasets:
                 dataset.edit(edit)
             self._marked = ((dataset.version(), dataset.record()["recipe"]), editing) if marks else (None, None)
         return count
+
+    def add_captions(self, dataset: Dataset, written: Sequence[tuple[Item, str]], model: str) -> list[Item]:
+        """Each comes with its item as the model saw it. Returns the items that have changed since, and are left so."""
+
+        def as_seen(item: object) -> object:
+            return isinstance(item, Item) and (item.captions, item.captioned_by, item.target.mark)
+
+        with self._editing:
+            editing = self.examples(dataset, Progress())
+            now = editing.items if editing else {}
+            captions = {item.key: text for item, text in written if as_seen(now.get(item.key)) == as_seen(item)}
+            if captions:
+                self.edit(dataset, {"op": "model_captions", "model": model, "captions": captions})
+        return [item for item, _ in written if item.key not in captions]

@@ -12,6 +12,7 @@ from studio.engine import memory, provenance
 from studio.engine.worker import Job, Worker
 from studio.errors import InputError, StudioError
 from studio.home import Workspace
+from studio.models.captioning.wording import Request
 from studio.models.diffusion.bases import Base, list_models
 from studio.presets import Preset, preset_files, read_preset, save_preset
 from studio.progress import Progress
@@ -21,13 +22,14 @@ from studio.runs.folder import Run, RunState
 from studio.runs.store import RunStore
 from studio.service import exporting, results, resuming, starting, trying
 from studio.service.boundary import Boundary
+from studio.service.captioning import Captioned, caption_job
 from studio.service.choosing import Choice, choose, in_order
 from studio.service.compare import Comparison, compare
 from studio.service.datasets import Data, Datasets
 from studio.service.doctor import examine
 from studio.service.measuring import measure_plan
 from studio.service.own_files import OwnFiles
-from studio.service.planning import Plan, permitted_preset, planned
+from studio.service.planning import Plan, permitted_preset, planned, preset_and_data
 from studio.service.queue import Queue
 from studio.service.run_jobs import delete_with_jobs
 from studio.service.storage import Storage
@@ -84,7 +86,7 @@ class Studio:
         return self.worker.submit(job)
 
     def jobs(self) -> list[Job[Any]]:
-        """The unfinished exports, tries, widenings and measurements, in the order in which they will run."""
+        """The unfinished exports, tries, captionings and the like, in the order in which they will run."""
         return self._worker.jobs() if self._worker else []
 
     def cancel_job(self, id: str) -> None:
@@ -147,6 +149,25 @@ class Studio:
         self.boundary.check(folder)
         return list_models(Path(folder))
 
+    def caption(
+        self,
+        data: Data,
+        out: str | Path | None = None,
+        *,
+        recipe: str | None = None,
+        style: str = "",
+        purpose: str = "general",
+        question: str = "",
+        model: str = "",
+        which: str = "missing",
+    ) -> Job[Captioned]:
+        """Writes a text file for each picture into `out`. Without `out`, a kept dataset takes the captions as one edit.
+
+        The style is "sentence", or "question" if one is given. A job that is cancelled keeps what it has finished.
+        """
+        request = Request(style or ("question" if question else "sentence"), purpose, question)
+        return self.worker.submit(caption_job(self.datasets, data, out, recipe, request, model, which))
+
     def plan(
         self,
         preset: str | Path,
@@ -174,7 +195,7 @@ class Studio:
 
     def latest(self, preset: str | Path, data: Data = None) -> Run:
         """The newest run of this preset on this dataset."""
-        found, (name, source) = permitted_preset(preset, self.workspace, self.boundary), self.datasets.identify(data)
+        found, (name, source) = preset_and_data(preset, data, self.datasets)
         records = [(run.record(), run) for run in self.store.all() if run.readable()]
         for record, run in sorted(records, key=lambda pair: -pair[0].created):
             same_data = record.source == source if record.source else record.dataset == name

@@ -74,8 +74,17 @@ class ViewState(BaseModel):
     exchanging: str = ""
     """The pair whose target goes to the next one that is clicked."""
     page: int = 0
+    """Of the gallery. -1 follows the selected example."""
     findings_page: int = 0
     showing: str = "all"
+    captioning: bool = False
+    """The form of Caption all is open."""
+    caption_options: dict[str, str] = {}
+    """What that form was last sent with."""
+    counting: str = ""
+    """"words", "tags" or "auto". Empty until the counts are asked for, because a large set takes a while."""
+    term: str = ""
+    """The word or tag whose pictures the gallery can show."""
     compare: str = "wipe"
     input_shown: int = 0
     """Which of the selected pair's inputs, from 0."""

@@ -1,7 +1,5 @@
 """Checks that need one example at a time: blank or identical pictures, shapes, sizes and captions."""
 
-import re
-
 from studio.data.pictures.buckets import bucket_for, cropped_share
 from studio.data.pictures.matching import SHAPE_TOLERANCE as SHAPE_TOLERANCE
 from studio.data.pictures.matching import exclude, same_shape
@@ -13,6 +11,7 @@ from studio.text import plural
 BLANK_CONTRAST = 4
 HEAVY_CROP = 0.2
 CLIP_TOKENS = 75
+"""What CLIP reads at a time. A longer caption is read in chunks, and so is no fault."""
 
 
 def flaw(item: Item, measurer: Measurer) -> Finding | None:
@@ -59,22 +58,33 @@ def size_findings(items: list[Item], resolution: int) -> list[Finding]:
     too_small = (
         f"would be enlarged to train at {resolution} px, which teaches blur (lower the resolution, or use larger ones)"
     )
+    heavy_crop = f"would lose over {HEAVY_CROP:.0%} of the picture to the crop (choose the part to keep with Crop)"
     severity: Severity = "warning" if max(enlargement.values(), default=1) > 2 else "note"
     return [
         *_about("too-small", severity, small, too_small, removable=len(small) < len(items) / 2),
-        *_about("heavy-crop", "warning", cropped, f"would lose over {HEAVY_CROP:.0%} of the picture to the crop"),
+        *_about("heavy-crop", "warning", cropped, heavy_crop),
     ]
 
 
-def caption_findings(items: list[Item]) -> list[Finding]:
+def wordless_share(items: list[Item]) -> str:
+    """In words, how many of the pictures to learn from lack a caption. Empty unless most do."""
+    learnt = [item for item in items if not item.regularisation]
+    if 2 * (bare := sum(not item.caption for item in learnt)) <= len(learnt):
+        return ""
+    return (
+        "No picture has a caption" if bare == len(learnt) else f"{bare:,} of {len(learnt):,} pictures have no caption"
+    )
+
+
+def caption_findings(items: list[Item], needs_captions: bool = False) -> list[Finding]:
+    """Pairs need no captions, and neither do pictures that have a trigger word."""
     bare = [item for item in items if not item.caption]
-    # CLIP makes at least one token of each word, digit and mark, so this count never overstates.
-    wordy = (item for item in items if len(item.caption) > CLIP_TOKENS)
-    long = [item for item in wordy if len(re.findall(r"[^\W\d_]+|\d|[^\w\s]+", item.caption)) > CLIP_TOKENS]
-    cut = f"with a caption over {CLIP_TOKENS} tokens, where SDXL and SD1.5 stop reading"
-    return [
-        *_about(
-            "missing-caption", "note", bare, "without a caption, for which the default prompt, if any, is used", False
-        ),
-        *_about("long-caption", "warning", long, cut, False),
-    ]
+    if needs_captions and (share := wordless_share(items)):
+        message = (
+            f"{share}, and there is no trigger word, so no prompt would call up what is learnt. "
+            "Have a model write the captions, or set a trigger word here or a default prompt on Train."
+        )
+        return [Finding("no-captions", "warning", [item.target.name for item in bare], message)]
+    return _about(
+        "missing-caption", "note", bare, "without a caption, for which the default prompt, if any, is used", False
+    )

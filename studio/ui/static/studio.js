@@ -75,7 +75,7 @@ function ask(action, args, changes, answered) {
       if (reply?.state) {
         offline = offline?.remove();
         if (reply.acted) document.querySelectorAll(".toast.error").forEach((box) => box.remove());
-        answered?.();
+        answered?.(reply);
         show(reply);
       } else {
         await showOffline();
@@ -147,7 +147,7 @@ document.addEventListener("click", (event) => {
 document.addEventListener("submit", (event) => {
   if (!event.target.dataset.do) return;
   event.preventDefault();
-  act(event.target, Object.fromEntries(new FormData(event.target)));
+  act(event.target, Object.fromEntries(new FormData(event.target, event.submitter)));
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -21,8 +21,9 @@ from studio.recipes.registry import RECIPES, get_recipe
 from studio.text import plural
 from studio.ui.draft import inspected, read_draft
 from studio.ui.page import Page, action, in_background
+from studio.ui.views import captions
 from studio.ui.views.examples import listing_view
-from studio.ui.views.named import named_dataset
+from studio.ui.views.named import current_dataset, named_dataset
 
 ORPHANS_OFFERED = 1000
 
@@ -47,6 +48,7 @@ def view(page: Page) -> dict[str, Any]:
         "report": None,
         "editable": False,
         "own_names": own_names,
+        "captioning_note": captions.progress_note(page),
         "input_zones": _input_zones(None),
     }
     if not draft.dataset:
@@ -67,20 +69,9 @@ def view(page: Page) -> dict[str, Any]:
     if isinstance(report, Listing):
         shown["input_zones"] = _input_zones(report.editing)
         shown |= listing_view(page, report, getattr(draft.settings, "resolution", None) or 1024)
+    if isinstance(report, PictureReport):
+        shown["captions"] = captions.view(page, report)
     return shown
-
-
-def _current(page: Page, name: str = "", created: float | None = None) -> Dataset:
-    """The one on the screen, with the files that it had there."""
-    if not page.state.dataset:
-        raise InputError("Choose a dataset first.")
-    if name and named_dataset(page, name, created).name != page.state.dataset:
-        raise InputError(f"Another dataset has just been opened, so nothing was done to {name}.")
-    if not (dataset := page.dataset()):
-        raise InputError("Nothing was changed.")
-    if page.state.seen not in ("", dataset.files_version()):
-        raise InputError("This dataset's files have just changed, so nothing was done. Look again, and repeat it.")
-    return dataset
 
 
 def _forget_own_values(page: Page) -> None:
@@ -95,7 +86,8 @@ def choose(page: Page, dataset: str) -> None:
     if dataset != state.dataset:
         _forget_own_values(page)
     state.dataset, state.item, state.page, state.findings_page, state.showing = dataset, "", 0, 0, "all"
-    state.seen = state.exchanging = ""
+    state.seen = state.exchanging = state.counting = state.term = ""
+    state.captioning = False
 
 
 @dataclass
@@ -202,7 +194,7 @@ def sample(page: Page) -> None:
 def edit(page: Page, *, dataset: str = "", created: float | None = None, **change: Any) -> None:
     op = change.get("op")
     bulk = op in ("replace", "derive") or (op == "swap" and not change.get("keys")) or len(change.get("keys") or ()) > 1
-    count = page.studio.datasets.edit(_current(page, dataset, created), change, even_if_idle=not bulk)
+    count = page.studio.datasets.edit(current_dataset(page, dataset, created), change, even_if_idle=not bulk)
     if bulk and op != "confirm_direction":
         noun = "caption" if op == "replace" else "example"
         page.say(f"{plural(count, noun)} changed." if count else f"No {noun} was changed, as there is none like that.")
@@ -213,12 +205,7 @@ def edit(page: Page, *, dataset: str = "", created: float | None = None, **chang
 @action
 def caption(page: Page, dataset: str, key: str, text: str, created: float | None = None) -> None:
     """Its dataset need not be open, because the browser sends it again later if the studio was out of reach."""
-    try:
-        found = named_dataset(page, dataset, created)
-    except InputError as error:
-        raise InputError(f"{error} This caption was not saved: {text}") from None
-    if not page.studio.datasets.edit(found, {"op": "caption", "key": key, "text": text}, even_if_idle=False):
-        raise InputError(f"{own_names(key)} is no longer in the dataset, so this caption was not saved: {text}")
+    captions.save(page, dataset, key, text, created)
 
 
 @action
@@ -232,7 +219,9 @@ def pair(page: Page, input: str, target: str, dataset: str = "", created: float 
 def exchange(page: Page, other: str, dataset: str = "", created: float | None = None) -> None:
     """Gives two pairs each other's targets."""
     draft, first, page.state.exchanging = read_draft(page), page.state.exchanging, ""
-    report = page.studio.datasets.report(_current(page, dataset, created), draft.recipe, draft.settings, Progress())
+    report = page.studio.datasets.report(
+        current_dataset(page, dataset, created), draft.recipe, draft.settings, Progress()
+    )
     items = [item for item in report.items if item.key in (first, other)] if isinstance(report, PictureReport) else []
     # As they are edited, they have only the input that was paired with the target, which need not be the first.
     edited = (
@@ -248,25 +237,25 @@ def exchange(page: Page, other: str, dataset: str = "", created: float | None = 
 
 @action
 def undo(page: Page, dataset: str = "", created: float | None = None) -> None:
-    undone, page.state.seen = _current(page, dataset, created).undo(), ""
+    undone, page.state.seen = current_dataset(page, dataset, created).undo(), ""
     page.say(f"Undone: {_edit_name(undone, next(iter(page.site.last_reports.values()), None))}.")
 
 
 @action
 def describe(page: Page, title: str, recipe: str, dataset: str = "", created: float | None = None) -> None:
-    found = _current(page, dataset, created)
+    found = current_dataset(page, dataset, created)
     found.describe(title=title.strip() or found.name, recipe=get_recipe(recipe).name)
 
 
 @action
 def delete(page: Page, dataset: str = "", created: float | None = None) -> None:
-    page.studio.datasets.library.delete(_current(page, dataset, created).name)
+    page.studio.datasets.library.delete(current_dataset(page, dataset, created).name)
     choose(page, "")
 
 
 @action
 def download(page: Page, dataset: str = "", created: float | None = None) -> None:
-    draft, found, datasets = read_draft(page), _current(page, dataset, created), page.studio.datasets
+    draft, found, datasets = read_draft(page), current_dataset(page, dataset, created), page.studio.datasets
     path = unused_path(page.site.scratch, f"{found.name}-cleaned", ".zip")
 
     def work(progress: Progress) -> None:

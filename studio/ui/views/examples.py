@@ -1,32 +1,72 @@
 """The Data tab's middle: the findings, the gallery and the selected example."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from studio.data.example import Example
 from studio.data.listing import Listing
 from studio.data.pictures.buckets import bucket_for
+from studio.data.pictures.caption_words import look_like_tags, terms_of
 from studio.data.pictures.model import Item, Picture, PictureReport
 from studio.data.report import Finding, general_first
 from studio.ui import pictures
 from studio.ui.page import Page, paged
+from studio.ui.views import framing
 
 ENTRIES_A_PAGE, FINDINGS_A_PAGE = 20, 8
+UNCHECKED, UNCAPTIONED, WITH_TERM = "unchecked", "no caption", "term"
 
 
-def browsing(page: Page, report: Any, entries: list[Any], held_out: set[str]) -> dict[str, Any]:
-    """The filters, the page of examples, the selected one and the page of findings."""
-    state = page.state
-    flagged = {key for finding in report.findings if finding.severity != "note" for key in finding.items}
-    filters = {
+def _flagged(report: Any) -> set[str]:
+    return {key for finding in report.findings if finding.severity != "note" for key in finding.items}
+
+
+def held_out_keys(report: Listing[Any]) -> set[str]:
+    return {entry.key for part, entries in report.parts().items() if part != "training" for entry in entries}
+
+
+def counts_tags(page: Page, report: PictureReport) -> bool:
+    """Unless the user has chosen, the first captions decide."""
+    if page.state.counting in ("words", "tags"):
+        return page.state.counting == "tags"
+    return look_like_tags([item.caption for item in report.items[:200]])
+
+
+def _caption_filters(page: Page, report: PictureReport) -> dict[str, list[Item]]:
+    usable, term, tags = report.usable, page.state.term, counts_tags(page, report)
+    bare = [item for item in usable if not item.caption]
+    return {
+        UNCHECKED: [item for item in usable if item.captioned_by],
+        UNCAPTIONED: bare if len(bare) < len(usable) else [],
+        WITH_TERM: [item for item in report.items if term in terms_of(item, tags)] if term else [],
+    }
+
+
+def filters_of(page: Page, report: Any, entries: list[Any], held_out: set[str]) -> dict[str, list[Any]]:
+    flagged = _flagged(report)
+    return {
         "all": entries,
+        **(_caption_filters(page, report) if isinstance(report, PictureReport) else {}),
         "flagged": [entry for entry in entries if entry.key in flagged],
         "held out": [entry for entry in entries if entry.key in held_out],
         "regularisation": [entry for entry in entries if isinstance(entry, Item) and entry.regularisation],
         "excluded": [entry for entry in entries if entry.excluded and not entry.left_out],
         "left out": [entry for entry in entries if entry.left_out],
     }
-    gallery = paged(filters.get(state.showing) or entries, state.page, ENTRIES_A_PAGE)
+
+
+def _page_of(key: str, entries: list[Any], shown: list[Any]) -> int:
+    """Where the example is among those shown, or would be."""
+    keys = {entry.key for entry in shown}
+    return sum(one.key in keys for one in takewhile(lambda entry: entry.key != key, entries)) // ENTRIES_A_PAGE
+
+
+def browsing(page: Page, report: Any, entries: list[Any], held_out: set[str]) -> dict[str, Any]:
+    """The filters, the page of examples, the selected one and the page of findings."""
+    state, flagged, filters = page.state, _flagged(report), filters_of(page, report, entries, held_out)
+    shown = filters.get(state.showing) or entries
+    gallery = paged(shown, _page_of(state.item, entries, shown) if state.page < 0 else state.page, ENTRIES_A_PAGE)
     return {
         "report": report,
         "filters": {name: len(chosen) for name, chosen in filters.items()},
@@ -74,11 +114,10 @@ def listing_view(page: Page, report: Listing[Any], resolution: int = 1024) -> di
 
     def thumbnails(entry: Example) -> list[str]:
         if isinstance(entry, Item):
-            return [pictures.thumbnail(page.links, one) for one in entry.pictures]
+            return pictures.thumbnails(page.links, entry)
         return [picture(entry, pictures.SMALL)]
 
-    held_out = {entry.key for part, entries in report.parts().items() if part != "training" for entry in entries}
-    shown = browsing(page, report, report.entries, held_out)
+    shown = browsing(page, report, report.entries, held_out_keys(report))
     shown |= {
         "editable": isinstance(report, PictureReport),
         "detail": shown["selected"] and report.detail(shown["selected"]),
@@ -88,4 +127,5 @@ def listing_view(page: Page, report: Listing[Any], resolution: int = 1024) -> di
     }
     if isinstance(report, PictureReport):
         shown |= _picture_tools(page, report, shown["selected"], resolution)
+        shown["framing"] = framing.view(page, report, shown)
     return shown

@@ -27,3 +27,16 @@ def named_dataset(page: Page, name: str, created: float | None) -> Dataset:
             f"The dataset that was shown has been deleted, and another is now called {name}. Nothing was done."
         )
     return dataset
+
+
+def current_dataset(page: Page, name: str = "", created: float | None = None) -> Dataset:
+    """The one on the screen, with the files that it had there."""
+    if not page.state.dataset:
+        raise InputError("Choose a dataset first.")
+    if name and named_dataset(page, name, created).name != page.state.dataset:
+        raise InputError(f"Another dataset has just been opened, so nothing was done to {name}.")
+    if not (dataset := page.dataset()):
+        raise InputError("Nothing was changed.")
+    if page.state.seen not in ("", dataset.files_version()):
+        raise InputError("This dataset's files have just changed, so nothing was done. Look again, and repeat it.")
+    return dataset
