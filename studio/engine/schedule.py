@@ -17,10 +17,11 @@ def derive_seed(*parts: int | str) -> int:
 
 def learning_rate(settings: RunSettings, step: int, steps: int, position: Callable[[int], float] = float) -> float:
     """The rate of the update that follows `step` completed ones. It falls with the `position` that a step reaches."""
-    if step < settings.warmup_steps:
-        return settings.lr * (step + 1) / settings.warmup_steps
-    start = position(settings.warmup_steps)
-    done = (position(step) - start) / (position(max(steps, settings.warmup_steps + 1)) - start)
+    warmup = int(settings.warmup_share * steps) if settings.warmup_share else settings.warmup_steps
+    if step < warmup:
+        return settings.lr * (step + 1) / warmup
+    start = position(warmup)
+    done = (position(step) - start) / (position(max(steps, warmup + 1)) - start)
     decay = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
     return settings.lr * decay[settings.schedule]
 
