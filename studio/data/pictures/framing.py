@@ -97,7 +97,7 @@ def apply_framing(report: PictureReport, measurer: Measurer) -> list[Finding]:
     edited, findings = report.editing.items if report.editing else {}, []
     for place, item in enumerate(report.items):
         own = edited.get(item.key, item)  # of several inputs, this has the one that a swap moves
-        if not any(picture.framing for picture in (*own.pictures, *item.more_inputs)):
+        if not (own.target.framing or (own.input and own.input.framing) or any(p.framing for p in item.inputs)):
             continue
         framing = framing_of(own)
         if framing.mask and _is_lost(framing.mask, measurer):

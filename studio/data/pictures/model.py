@@ -256,10 +256,10 @@ class PictureReport(Listing[Item]):
     def detail(self, entry: Item) -> Detail:
         inputs = " + ".join(picture.ref + " (reference)" * picture.reference for picture in entry.inputs)
         facts = [" → ".join(filter(None, (inputs, entry.target.ref))), "×".join(map(str, entry.target.size))]  # noqa: RUF001
-        if entry.target.uncropped:
-            facts[-1] += " cropped from " + "×".join(map(str, entry.target.uncropped))  # noqa: RUF001
+        if entry.target.crop:
+            facts[-1] = f"cropped to {facts[-1]}"
         if entry.mask:
-            facts.append("mask painted" if entry.mask.painted else "masked")
+            facts.append("masked")
         if entry.regularisation:
             facts.append("regularisation")
         if entry.alternatives:

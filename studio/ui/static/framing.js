@@ -19,6 +19,7 @@
   const part = (selector) => dialog.querySelector(selector);
   const control = (name) => part(`[name=${name}]`);
   const box = () => work.box ?? example.box;
+  const isWhole = () => `${box()}` === `${WHOLE}`;
   const isBusy = () => dialog.ariaBusy === "true";
   const isChanged = () => work.steps.length > 0 || box().some((at, side) => Math.abs(at - example.box[side]) * example.size[side % 2] > 0.5);
 
@@ -52,7 +53,7 @@
     ["left", "top", "right", "bottom"].forEach((side, at) => part(".sheet").style.setProperty(`--${side}`, `${100 * box()[at]}%`));
     const pixels = example.size.map((side, axis) => Math.round(box()[axis + 2] * side) - Math.round(box()[axis] * side));
     part("output").value = `${pixels.join(" × ")} px`;
-    control("reset").disabled = part(".crop-box").classList.toggle("whole", `${box()}` === `${WHOLE}`);
+    control("reset").disabled = part(".crop-box").classList.toggle("whole", isWhole());
   }
 
   function setBox(edges) {
@@ -235,7 +236,12 @@
     complain("");
     chooseTool(tool);
     showExample(fresh);
-    if (!dialog.open) dialog.showModal();
+    if (!dialog.open) {
+      control("shape").value = "0";
+      dialog.showModal();
+    } else if (mode === "crop" && isWhole()) {
+      reshape(); // the shape carries over to the next picture
+    }
     part(".sheet").focus();
     // The first example is selected without being named, and another window may put a new one first.
     if (state.item !== fresh.key) ask(null, null, { item: fresh.key });
@@ -334,7 +340,10 @@
       reset: () => ((control("shape").value = "0"), setBox(WHOLE)),
       paint: () => chooseTool("paint"),
       erase: () => chooseTool("erase"),
-      ...Object.fromEntries(["fill", "invert", "clear"].map((name) => [name, () => addStep({ tool: name })])),
+      invert: () => addStep({ tool: "invert" }),
+      // Each leaves only one brush with anything to do.
+      fill: () => (addStep({ tool: "fill" }), chooseTool("erase")),
+      clear: () => (addStep({ tool: "clear" }), chooseTool("paint")),
     };
     dialog.onclick = ({ target }) => {
       if (!buttons[target.name] || isBusy()) return;
