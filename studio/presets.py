@@ -26,9 +26,10 @@ MAX_PRESET_BYTES = 10**6
 _FOREIGN = {
     "ai-toolkit": ("job process", "config process"),
     "OneTrainer": ("training_method model_type", "base_model_name output_model_destination", "concept_file_name"),
-    "kohya's trainers": (
-        *("LoRA_type", "network_dim", "network_module", "image_dir", "image_directory", "num_repeats", "enable_bucket"),
-        "pretrained_model_name_or_path train_data_dir",
+    "musubi-tuner": ("image_directory", "video_directory", "dit network_module"),
+    "kohya": (
+        *("LoRA_type", "network_dim", "network_module", "image_dir", "num_repeats", "enable_bucket", "unet_lr"),
+        *("pretrained_model_name_or_path", "dataset_config", "max_resolution", "train_data_dir"),
     ),
 }
 
@@ -57,26 +58,25 @@ def _typed(value: Any) -> Any:
     return {"true": True, "false": False}.get(value, value)
 
 
-def _refuse_foreign(text: str, name: str) -> None:
-    """By its keys alone, whether it is JSON, TOML or YAML, and even if it is not well formed."""
+def trainer_of(text: str) -> str:
+    """The other trainer whose configuration this is, if any. By its keys alone, even if it is not well formed."""
     keys = set(re.findall(r"\b(\w++)[\"']?[ \t]*+[:=]", text))
-    for trainer, signs in _FOREIGN.items():
-        if "recipe" not in keys and any(keys.issuperset(sign.split()) for sign in signs):
-            raise InputError(
-                f"{name} is a configuration for {trainer}, which Diptych cannot import. "
-                "Choose one of Diptych's presets, and change its settings to match."
-            )
+    if re.search(r"""(^|[{,])[ \t]*+["']?recipe["']?[ \t]*+:""", text, re.MULTILINE):
+        return ""
+    return next((name for name, signs in _FOREIGN.items() if any(keys >= set(sign.split()) for sign in signs)), "")
 
 
-def _text(path: Path) -> str:
+def preset_text(path: Path, name: str = "") -> str:
+    """`name` is what the user calls the file, if it is an upload."""
     try:
         if not stat.S_ISREG((status := path.stat()).st_mode):
-            raise InputError(f"The preset {path} is not a file.")
+            raise InputError(f"The preset {name or path} is not a file.")
         if status.st_size > MAX_PRESET_BYTES:
-            raise InputError(f"{path.name} is larger than {MAX_PRESET_BYTES // 10**6} MB, the limit for a preset.")
+            limit = f"{MAX_PRESET_BYTES // 10**6} MB, the limit for a preset"
+            raise InputError(f"{name or path.name} is larger than {limit}.")
         return read_text(path)
     except (OSError, ValueError) as error:
-        raise InputError(f"The preset {path} cannot be read: {getattr(error, 'strerror', error)}.") from error
+        raise InputError(f"The preset {name or path} cannot be read: {getattr(error, 'strerror', error)}.") from error
 
 
 def _flattened(content: dict[Any, Any], name: str) -> dict[str, Any]:
@@ -93,7 +93,8 @@ def _flattened(content: dict[Any, Any], name: str) -> dict[str, Any]:
 
 
 def read_preset(path: Path) -> Preset:
-    _refuse_foreign(text := _text(path), path.name)
+    if trainer := trainer_of(text := preset_text(path)):
+        raise InputError(f"{path.name} is a configuration for {trainer}, and not one of Diptych's own presets.")
     content = load_yaml(text, path.name)
     content = {} if content is None else content
     sectioned = isinstance(content, dict) and (not content or any(section in content for section in SECTIONS))
@@ -123,13 +124,17 @@ def preset_files(workspace: Workspace) -> dict[str, Path]:
     return {path.stem: path for folder in (SHIPPED, workspace.presets) for path in sorted(folder.glob("[!.]*.yaml"))}
 
 
-def find_preset(workspace: Workspace, name_or_path: str | Path) -> Preset:
+def preset_path(workspace: Workspace, name_or_path: str | Path) -> Path:
     known, name = preset_files(workspace), str(name_or_path)
     if name in known:
-        return read_preset(known[name])
-    if Path(name).suffix.lower() in (".yaml", ".yml") or Path(name).is_file():
-        return read_preset(Path(name).expanduser())
+        return known[name]
+    if Path(name).suffix.lower() in (".yaml", ".yml", ".toml", ".json") or Path(name).is_file():
+        return Path(name).expanduser()
     raise InputError(f"There is no preset '{name}'.{nearest(name, known)} Presets: {', '.join(known)}.")
+
+
+def find_preset(workspace: Workspace, name_or_path: str | Path) -> Preset:
+    return read_preset(preset_path(workspace, name_or_path))
 
 
 def save_preset(workspace: Workspace, title: str, recipe: str, values: Mapping[str, Any]) -> Preset:

@@ -58,6 +58,8 @@ def report_text(report: Report) -> list[str]:
 
 def plan_text(plan: Plan) -> list[str]:
     lines = [f"{plan.preset}: {plan.status}. Nothing was trained or written.", *(f"  error: {e}" for e in plan.errors)]
+    if plan.conversion:
+        lines += plan.conversion.lines()
     if plan.report:
         lines += [
             f"Data: {plan.report.layout} {plan.examples} to train on, {plan.held_out} held out.",

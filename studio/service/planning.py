@@ -13,12 +13,14 @@ from studio.data.report import Report
 from studio.engine import memory
 from studio.engine.contract import Recipe, Review
 from studio.errors import InputError
-from studio.files import free_bytes, readable_size
+from studio.files import digest_of, free_bytes, readable_size
+from studio.foreign.conversion import Conversion
 from studio.home import Workspace, launched_processes
-from studio.presets import Preset, find_preset, preset_files
+from studio.presets import Preset
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.runs.store import RunStore
+from studio.service import converting
 from studio.service.boundary import Boundary
 from studio.service.datasets import Data, Datasets
 from studio.service.own_files import OwnFiles
@@ -52,6 +54,8 @@ class Plan(Review):
     """Of the computer's own memory, for a run on a card."""
     card: float | None = None
     """In GB, if the plan is for a card that is not here."""
+    conversion: Conversion | None = None
+    """If the preset is another trainer's configuration."""
 
     @property
     def savings(self) -> str:
@@ -91,7 +95,7 @@ class Plan(Review):
             "output_dir": self.output_dir and str(self.output_dir),
             "hardware_notes": self.hardware_notes,
             "executes_training": False,
-        }
+        } | ({"conversion": self.conversion.as_json()} if self.conversion else {})
 
 
 def _seconds(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, store: RunStore) -> float | None:
@@ -178,9 +182,24 @@ def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, stor
 
 
 def permitted_preset(preset: str | Path, workspace: Workspace, boundary: Boundary) -> Preset:
-    if str(preset) not in preset_files(workspace):
-        boundary.check(preset)
-    return find_preset(workspace, preset)
+    return converting.read(preset, workspace, boundary)[0]
+
+
+def _brings_data(conversion: Conversion | None, data: Data) -> Conversion | None:
+    """The conversion, if the run is to take the dataset that it names."""
+    return conversion if conversion and data is None and (conversion.subsets or conversion.data_problems) else None
+
+
+def _identify(preset: str | Path, conversion: Conversion | None, data: Data, datasets: Datasets) -> tuple[str, str]:
+    if bringing := _brings_data(conversion, data):
+        return bringing.preset.name, digest_of("configured", Path(preset).expanduser().absolute())[:16]
+    return datasets.identify(data)
+
+
+def preset_and_data(preset: str | Path, data: Data, datasets: Datasets) -> tuple[Preset, tuple[str, str]]:
+    """The preset, and its dataset's name and source as a run of it records them."""
+    found, conversion = converting.read(preset, datasets.workspace, datasets.boundary)
+    return found, _identify(preset, conversion, data, datasets)
 
 
 @contextmanager
@@ -198,7 +217,8 @@ def planned(
     plan = Plan(preset=Path(preset).stem, source=datasets.identify(data)[1], card=card)
     with ExitStack() as stack:
         try:
-            found = permitted_preset(preset, store.workspace, datasets.boundary)
+            found, plan.conversion = converting.read(preset, store.workspace, datasets.boundary, progress)
+            plan.source = _identify(preset, plan.conversion, data, datasets)[1]
             plan.preset, plan.recipe = found.name, get_recipe(found.recipe)
             model = plan.recipe.settings
             settings, plan.errors = model.parse_leniently(values := model.merge(found.values, overrides))
@@ -208,9 +228,16 @@ def planned(
             datasets.boundary.check_settings(settings.paths())
             datasets.boundary.check_code(settings)
             plan.settings = OwnFiles(store.workspace, datasets.boundary).preferred(settings)
-            plan.dataset, plan.report = stack.enter_context(
-                datasets.open(data, plan.recipe, plan.settings, progress, read_only)
-            )
+            if bringing := _brings_data(plan.conversion, data):
+                source = stack.enter_context(converting.source_of(bringing))
+                plan.dataset = source.name
+                plan.report = datasets.inspect_source(source, plan.recipe, plan.settings, progress, read_only)
+            else:
+                if plan.conversion and data is None:
+                    plan.warnings.append(f"{plan.conversion.file} brings no dataset, so this trains on the sample.")
+                plan.dataset, plan.report = stack.enter_context(
+                    datasets.open(data, plan.recipe, plan.settings, progress, read_only)
+                )
         except InputError as error:
             plan.errors += error.problems
         if plan.recipe and plan.settings:

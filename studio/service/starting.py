@@ -41,6 +41,10 @@ def create_run(plan: Plan, name: str, store: RunStore, progress: Progress) -> Ru
                 run.write_log(tally.sentence)
             if note := plan.report.left_out_note():
                 notes.append(note)
+        if plan.conversion:
+            notes.append(plan.conversion.summary)
+            for line in plan.conversion.lines():
+                run.write_log(line)
         for finding in plan.report.findings:
             run.write_log(f"{finding.severity}: {finding.message}")
         Queue.mark(run, steps=plan.steps, notes=notes)

@@ -1,6 +1,6 @@
 """The run that a browser is putting together: its dataset, preset and changed settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from studio import card
@@ -9,8 +9,10 @@ from studio.data.report import Report
 from studio.engine.contract import Recipe
 from studio.engine.worker import Job
 from studio.files import digest_of
+from studio.foreign.conversion import Conversion
 from studio.presets import Preset
 from studio.recipes.registry import get_recipe
+from studio.service import converting
 from studio.service.choosing import in_order
 from studio.settings import RunSettings
 from studio.ui.page import Page, in_background
@@ -24,6 +26,7 @@ class Draft:
     preset: Preset
     values: dict[str, str]
     settings: RunSettings
+    conversion: Conversion | None = None
 
 
 def _default_preset(page: Page, recipe: Recipe[Any, Any], presets: list[Preset], dataset: Dataset | None) -> Preset:
@@ -44,13 +47,18 @@ def read_draft(page: Page) -> Draft:
     recipe = get_recipe(dataset.record()["recipe"] if dataset else page.state.recipe)
     presets = in_order(page.studio.presets(), recipe)
     preset = next((p for p in presets if p.name == page.state.preset), None)
+    conversion = converting.kept(page.studio.workspace, page.state.preset)
+    if conversion and conversion.preset.recipe == recipe.name:
+        preset = replace(conversion.preset, name=page.state.preset)
+    else:
+        conversion = None
     if not preset:
         if page.state.preset:  # another recipe's, and the changes were to that
             page.state.preset, page.state.values = "", {}
         preset = _default_preset(page, recipe, presets, dataset)
     values = {key: value for key, value in page.state.values.items() if key in recipe.settings.model_fields}
     settings, _ = recipe.settings.parse_leniently(recipe.settings.merge(preset.values, values))
-    return Draft(dataset, recipe, presets, preset, values, settings)
+    return Draft(dataset, recipe, presets, preset, values, settings, conversion)
 
 
 def inspected(page: Page, draft: Draft, dataset: Dataset) -> tuple[Report | None, Job[Report] | None]:

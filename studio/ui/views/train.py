@@ -16,7 +16,7 @@ from studio.service import Plan, choosing
 from studio.settings import OVERRULED, SettingInfo
 from studio.ui.draft import Draft, form_key, inspected, read_draft
 from studio.ui.page import Page, action, in_background
-from studio.ui.views import own_files
+from studio.ui.views import converted, own_files  # noqa: F401 (it adds an action)
 from studio.ui.views.runs import MOST_COMPARED
 
 _PLAN_SECONDS = 5
@@ -58,7 +58,7 @@ def _choice(page: Page, draft: Draft, dataset: Dataset, report: Report | None) -
 def view(page: Page) -> dict[str, Any]:
     draft = read_draft(page)
     if not draft.dataset:
-        return {"draft": None}
+        return {"draft": None, "conversion": draft.conversion}
     dataset = draft.dataset
     report, inspecting = inspected(page, draft, dataset)
     choice = _choice(page, draft, dataset, report) if report or (inspecting and inspecting.error) else None
@@ -77,6 +77,7 @@ def view(page: Page) -> dict[str, Any]:
         models = []
     return {
         "draft": draft,
+        "conversion": draft.conversion,
         "choice": choice,
         "shortlist": choosing.shortlist(draft.presets, choice),
         "title": dataset.record()["title"],
