@@ -98,7 +98,8 @@ def read_snapshot(folder: Path) -> Snapshot:
         more = stored.get("more_inputs", ())[: record["inputs_read"] - 1 if "inputs_read" in record else None]
         pictures["more_inputs"] = tuple(kept_picture(one, folder) for one in more)
         own = {key: value for key, value in stored.items() if key != "identity"}
-        return Item(**own | pictures | {"alternatives": tuple(stored.get("alternatives", ()))})
+        own["alternatives"] = tuple(stored.get("alternatives", ()))
+        return Item(**own | pictures)
 
     record = read_parts(folder)
     return Snapshot([item(s) for s in record["training"]], [item(s) for s in record["held_out"]])

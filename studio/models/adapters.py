@@ -1,4 +1,4 @@
-"""The one way to attach a LoRA, a DoRA or a LoKr to any model, to weigh it and to take it off. The layers are peft's."""
+"""The one way to attach a LoRA, a DoRA or a LoKr to any model, to weigh it and to take it off, in peft's layers."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager

@@ -32,9 +32,10 @@ def _is_for_peft(layer: Any, arguments: Any, options: Any) -> bool:
 def _with_magnitudes(layer: Any, output: Tensor, shape: tuple[int, ...]) -> Tensor:
     """As in the DoRA paper, no gradient flows through the lengths."""
     base, magnitudes = layer.base_layer, layer.lora_magnitude_vector[ADAPTER].weight.flatten()
+    down, up = layer.matrices()
     # The difference from 1, which 16 bits hold finely enough.
-    gain = magnitudes / row_lengths(base.weight, *layer.matrices(), layer.scaling[ADAPTER]) - 1
-    unbiased = output if base.bias is None else output - base.bias.view(shape).to(output.dtype)
+    gain: Tensor = magnitudes / row_lengths(base.weight, down, up, layer.scaling[ADAPTER]) - 1
+    unbiased: Tensor = output if base.bias is None else output - base.bias.view(shape).to(output.dtype)
     return output + unbiased * gain.view(shape).to(output.dtype)
 
 

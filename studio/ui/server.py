@@ -47,7 +47,7 @@ def build(site: Site) -> gr.Blocks:
 
     scripts = "\n".join(
         (STATIC / f"{name}.js").read_text("utf-8")
-        for name in ("patch", "plot", "uploads", "drafts", "keys", "forms", "editor", "framing", "studio")
+        for name in ("patch", "plot", "uploads", "drafts", "keys", "captions", "forms", "editor", "framing", "studio")
     )
     blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
     with blocks:

@@ -47,7 +47,8 @@ def output_and_gradients(model, x):
 @each
 def test_the_quick_passes_give_pefts_results_and_gradients(layer, spec):
     (ours, _, x), (stock, _, same) = (adapted(layer, SPECS[spec], fast) for fast in (True, False))
-    assert type(ours[0]).__module__.startswith("studio") and type(stock[0]).__module__.startswith("peft")
+    assert type(ours[0]).__module__.startswith("studio")
+    assert type(stock[0]).__module__.startswith("peft")
     torch.testing.assert_close(output_and_gradients(ours, x), output_and_gradients(stock, same), rtol=2e-4, atol=2e-3)
 
 

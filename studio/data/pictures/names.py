@@ -29,7 +29,8 @@ _FOLDERS = _roles(
 )
 # These are common as plain folder names too, so they count only where no surer name is in the path.
 _WEAK_FOLDERS = _roles("a", "b image images img imgs")
-_ZONES: dict[str, Role] = {ZONES["target"]: "target"} | {one: "input" for one in ZONES.values() if zone_number(one)}
+_ZONES: dict[str, Role] = {one: "input" for one in ZONES.values() if zone_number(one)}
+_ZONES[ZONES["target"]] = "target"
 
 _SUFFIX = re.compile(rf"(?:(.*)[-_. ])?({'|'.join(_WORDS)})", re.IGNORECASE)
 _PREFIX = re.compile(rf"({'|'.join(w for w in _WORDS if len(w) > 1)})(?:[-_. ]|(?=\d))(.+)", re.IGNORECASE)

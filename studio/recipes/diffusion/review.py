@@ -127,7 +127,7 @@ def _review_start(review: Review, path: Path, settings: DiffusionSettings) -> No
 def _review_adapter(review: Review, settings: DiffusionSettings, traits: Traits | None) -> None:
     if settings.adapter == "lokr" and settings.init_lora:
         review.errors.append(
-            "A LoKr cannot hold what the LoRA in 'init_lora' has learnt. Set 'adapter' to lora or dora to go on from it."
+            "A LoKr cannot hold what the LoRA in 'init_lora' has learnt. Set 'adapter' to lora or dora instead."
         )
     if settings.text_encoder_lr and traits and not traits.trainable_encoders:
         review.errors.append(

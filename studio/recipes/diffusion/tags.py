@@ -1,20 +1,15 @@
 """The wordings of a caption that training draws from: its alternatives, with their tags shuffled and dropped."""
 
 import math
-import re
 from collections.abc import Sequence
 from random import Random
 
+from studio.data.pictures.caption_words import tags_of
 from studio.data.pictures.model import with_trigger
 from studio.engine.schedule import derive_seed
 from studio.recipes.diffusion.settings import DiffusionSettings
 
 _USUAL_VARIANTS, _FEWEST_VARIANTS, _VARIANTS_IN_ALL = 16, 2, 4096
-
-
-def tags_of(caption: str) -> list[str]:
-    """The comma of 1,000 parts nothing."""
-    return [tag.strip() for tag in re.split(r"(?<!\d),|,(?!\d{3}\b)", caption) if tag.strip()]
 
 
 def varied(caption: str, settings: DiffusionSettings, random: Random) -> str:

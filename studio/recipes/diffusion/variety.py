@@ -1,9 +1,9 @@
 """What the plan says of regularisation pictures, several resolutions and varied captions."""
 
+from studio.data.pictures.caption_words import tags_of
 from studio.data.pictures.model import PictureReport
 from studio.engine.contract import Review
 from studio.recipes.diffusion.settings import DiffusionSettings
-from studio.recipes.diffusion.tags import tags_of
 from studio.text import plural
 
 
