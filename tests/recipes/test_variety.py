@@ -85,6 +85,15 @@ def test_the_plan_counts_every_turn_and_warns_of_regularisation_that_cannot_work
     assert "leaves nothing to learn" in " ".join(studio.plan("images-starter", dataset).errors)
 
 
+def test_the_plan_counts_the_disk_that_the_variants_of_captions_take(studio, dataset):
+    plain, shuffled = (
+        studio.plan("images-klein", dataset, {"shuffle_tags": on, "caption_variants": 100}, card=24)
+        for on in (False, True)
+    )
+    assert shuffled.disk_bytes - plain.disk_bytes == (5 + 1) * 100 * 512 * 7680 * 2
+    assert "4.7 GB" in shuffled.facts["Caption variants"]
+
+
 @pytest.mark.slow
 def test_what_the_steps_draw(studio, dataset, quick):
     settings = quick | VARIED | {"steps": 1, "caption_dropout": 0, "preview_prompts": ""}

@@ -29,7 +29,8 @@ from studio.recipes.diffusion.epoch import turns
 from studio.recipes.diffusion.estimate import memory_needed, merging_ram_needed, ram_needed
 from studio.recipes.diffusion.review import review_data, review_input_sizes, review_models
 from studio.recipes.diffusion.settings import DiffusionSettings
-from studio.recipes.diffusion.variety import review_variety
+from studio.recipes.diffusion.uncaptioned import review_captions
+from studio.recipes.diffusion.variety import review_variants, review_variety
 from studio.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -117,7 +118,11 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
         review_models(review, settings, self.paired, self.controlnet(settings), device, self.inputs(report, settings))
         if report:
             review_data(review, report, settings)
+            review_captions(review, report, settings)
             review_variety(review, report, settings)
+        if report and settings.base != bases.STARTER and (traits := _traits(settings)):
+            caption_bytes = traits.caption_values * (memory.bytes_a_value(settings, device) if device else 2)
+            review_variants(review, report, settings, caption_bytes)
         if report and (traits := _traits(settings)) and traits.least_input_side:
             review_input_sizes(review, report, traits, settings.all_resolutions[0], self.inputs(report, settings))
         return review

@@ -3,7 +3,9 @@
 from studio.data.pictures.caption_words import tags_of
 from studio.data.pictures.model import PictureReport
 from studio.engine.contract import Review
+from studio.files import readable_size
 from studio.recipes.diffusion.settings import DiffusionSettings
+from studio.recipes.diffusion.tags import variant_count
 from studio.text import plural
 
 
@@ -41,3 +43,12 @@ def review_variety(review: Review, report: PictureReport, settings: DiffusionSet
         counts = (len(tags_of(caption or settings.prompt)) for item in report.usable for caption in item.captions)
         if max(counts, default=0) <= settings.keep_tags + (not settings.tag_dropout):
             review.warnings.append("No caption has enough tags to shuffle or drop. Tags are the parts between commas.")
+
+
+def review_variants(review: Review, report: PictureReport, settings: DiffusionSettings, caption_bytes: int) -> None:
+    """Shuffling multiplies what is cached, and one caption of a large family takes megabytes."""
+    captions = len({item.captions for item in report.usable})
+    if captions and (settings.shuffle_tags or settings.tag_dropout) and not settings.text_encoder_lr:
+        each = variant_count(settings, captions)
+        review.disk_bytes += (size := captions * each * caption_bytes)
+        review.facts["Caption variants"] = f"{each:,} of each caption, in about {readable_size(size)} of the disk"

@@ -36,6 +36,7 @@ FLUX3 = Traits(
     layer_patterns={"attention": r".*\.attn\.(to_[qkv]|to_out\.0)", "feedforward": r".*\.ff\.linear_(in|out)"},
     layer_shapes={"attention": {(3072, 3072, 1): 172}, "feedforward": {(3072, 9216, 1): 43, (18432, 3072, 1): 43}},
     text_encoder_parameters=3_618_742_272,
+    caption_values=80 * 20_480,
     inference_bytes=int(0.75 * GB),
     text_megapixels=0.08,
     licence="FLUX Kommunity",

@@ -96,6 +96,8 @@ class Traits:
     most_inputs: int = 1
     least_input_side: int = 0
     """Its pipeline refuses an input with a shorter side, in pixels."""
+    caption_values: int = field(default=0, kw_only=True)
+    """Tokens times width, of a usual caption once it is encoded."""
     needs_input: bool = False
     """Its pipeline cannot draw from a prompt alone."""
     takes_direct: bool = True

@@ -31,6 +31,7 @@ ZIMAGE = Traits(
     layer_patterns=ZIMAGE_LAYERS,
     layer_shapes={"attention": {(3840, 3840, 1): 136}, "feedforward": {(3840, 10240, 1): 34, (10240, 3840, 1): 68}},
     text_encoder_parameters=4_022_468_096,
+    caption_values=80 * 2560,
     inference_bytes=int(1.2 * GB),  # guidance draws with and without the prompt at once
     text_megapixels=0.125,
     licence="Apache-2.0",
