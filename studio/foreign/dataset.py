@@ -81,7 +81,7 @@ def as_source(name: str, subsets: Sequence[Subset], scratch: Path) -> Source:
         folder = f"{'reg/' * subset.is_regularisation}{number} {title}/{subset.repeats}_"
         home = f"{ZONES['target']}/{folder}" if is_paired else folder
         sides = {f"{ZONES[input_zone(at)]}/{folder}": _by_stem(one) for at, one in enumerate(subset.controls, 1)}
-        sides[f"masks/{folder}"] = _by_stem(subset.masks)
+        masks = _by_stem(subset.masks)
         captions, written, taken = _caption_files(subset), [], set()
         for picture in _pictures(subset):
             stem = _stem(picture).replace("/", " - ")
@@ -93,9 +93,12 @@ def as_source(name: str, subsets: Sequence[Subset], scratch: Path) -> Source:
             if caption := _caption(subset, picture, own, scratch / f"{len(files)}.txt"):
                 files[f"{home}/{stem}.txt"] = caption
                 written.append(f"{home}/{stem}.txt")
+            own_stem = fold(_stem(picture).rpartition("/")[2])
             for place, by_stem in sides.items():
-                if found := by_stem.get(fold(_stem(picture).rpartition("/")[2])):
+                if found := by_stem.get(own_stem):
                     files[f"{place}/{stem}.{found[0]}"] = found[1]
+            if found := masks.get(own_stem):  # by a word, since one in the stem, such as "before", overrules a folder
+                files[f"masks/{folder}/{stem}-masklabel.{found[0]}"] = found[1]
         if written:
             source.edits.append({"op": "caption_lines", "use": subset.lines, "files": written, "pins": []})
     return source

@@ -47,9 +47,9 @@ _SCHEDULES = {"constant_with_warmup": "constant", "cosine_with_restarts": "cosin
 
 def _arguments(name: str, content: dict[str, Any]) -> Table:
     """sd-scripts ignores the names of a training config's sections, and a later key wins."""
-    table = Table(name)
+    table, has_sections = Table(name), "LoRA_type" not in content  # the GUI's form is flat
     for section, inside in content.items():
-        is_section = isinstance(inside, dict) and not (section == "general" and "datasets" in content)
+        is_section = has_sections and isinstance(inside, dict) and not (section == "general" and "datasets" in content)
         for key, value in inside.items() if is_section else [(section, inside)]:
             if key in table:
                 table[f"(overruled) {section}.{key}"] = table[key]

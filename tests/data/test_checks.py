@@ -86,7 +86,6 @@ def test_one_pair_the_wrong_way_round_is_found(tmp_path):
         ("blank", "1_input.png", lambda: Image.new("RGB", (128, 128), "white")),
         ("identical", "1_input.png", lambda: pair(1)[1]),
         ("shape", "1_input.png", lambda: pair(1)[0].resize((128, 96))),
-        ("long-caption", "1.txt", lambda: "a very long caption, " * 20),
     ],
 )
 def test_a_flaw_in_one_pair_is_found(kind, name, make, tmp_path):

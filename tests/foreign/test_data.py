@@ -5,6 +5,7 @@ import json
 import pytest
 
 from studio.cli import main
+from studio.data.pictures.names import parse
 from studio.errors import InputError
 from studio.foreign.dataset import as_source
 from studio.progress import Progress
@@ -50,7 +51,9 @@ def project(tmp_path):
 
 def examples(report):
     assert not any(item.held_out for item in report.items)
-    return {(item.id, tuple(item.captions), item.repeats, item.regularisation) for item in report.items}
+    return {
+        (parse(item.target.name).stem, tuple(item.captions), item.repeats, item.regularisation) for item in report.items
+    }
 
 
 def inspected(conversion, scratch):

@@ -127,8 +127,8 @@ def test_one_crop_and_flip_serve_input_target_and_mask(
     settings |= {"conditioning_dropout": 0, "held_out": 0}
     settings |= {"controlnet": str(bases.controlnet("sdxl"))} if "controlnet" in input_method else {}
     task = open_task(studio, trained(studio, "pairs-quick", pairs, settings | {"steps": 1, "preview_count": 0}))
-    item = dataclasses.replace(task.training[0], mask=task.training[0].target)
-    task.epoch, real = [item], Encoded.picture
+    example, real = task.example, Encoded.picture
+    task.example = lambda item, *rest: example(dataclasses.replace(item, mask=item.target), *rest)
 
     def ruler(encoded, view):
         """Each cell holds the place of its corner in the picture."""

@@ -50,6 +50,7 @@ def test_each_chunk_is_what_the_stock_pipeline_makes_of_its_words(name, bases):
 
 def test_no_word_is_lost_when_the_two_tokenizers_count_differently():
     clip = family_of("starter").clip
+    clip.tokenizers[0].add_tokens("!!!")  # as in CLIP's vocabulary, where SDXL's second tokenizer pads with "!"
     text = "!a" * 30 + "!!!" * 9 + " house"
     counts = [len(tokenizer(text).input_ids) for tokenizer in clip.tokenizers]
     for extra in range(76):

@@ -139,7 +139,7 @@ def _check(report: PictureReport, state: Edited, measurer: Measurer, resolution:
         *duplicates,
         *framing,
         *size_findings(report.usable, resolution),
-        *caption_findings(items),
+        *caption_findings(items, needs_captions=not (report.paired or report.trigger)),
     ]
 
 
