@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from studio.engine.contract import Draw
 from studio.engine.schedule import Order
@@ -138,3 +139,14 @@ def test_a_resumed_run_equals_an_unbroken_one(studio, dataset, quick):
     halted = running.trained(studio, "images-starter", dataset, settings | {"steps": 4})
     running.finished(studio.wait(studio.resume(halted, {"steps": 9})))
     assert running.weights(halted) == running.weights(whole)
+
+
+@pytest.mark.slow
+def test_use_adds_the_trigger_word_unless_told_not_to(studio, dataset, quick, tmp_path):
+    run = running.trained(studio, "images-starter", dataset, quick | {"trigger": "zqx", "steps": 1})
+
+    def drawn(prompt, add):
+        [path] = studio.apply(run, [prompt], tmp_path / "drawn", {"add_trigger": add, "seed": 1}).result()
+        return Image.open(path).tobytes()
+
+    assert drawn("a barn", True) == drawn("zqx, a barn", False) != drawn("a barn", False)
