@@ -85,6 +85,7 @@ def caption_findings(items: list[Item], needs_captions: bool = False) -> list[Fi
             "Have a model write the captions, or set a trigger word here or a default prompt on Train."
         )
         return [Finding("no-captions", "warning", [item.target.name for item in bare], message)]
+    default = "regularisation prompt" if all(item.regularisation for item in bare) else "default prompt"
     return _about(
-        "missing-caption", "note", bare, "without a caption, for which the default prompt, if any, is used", False
+        "missing-caption", "note", bare, f"without a caption, for which the {default}, if any, is used", False
     )

@@ -55,4 +55,6 @@ class Adapted:
         wrapper, self.wrapper = self.wrapper, None
         if merge:
             del self.model
-        return wrapper.merge_and_unload() if merge else wrapper.unload()
+            return wrapper.merge_and_unload()
+        adapters.detach(self.model)  # peft's own way fails for a LoKr on quantised layers
+        return self.model

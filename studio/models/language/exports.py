@@ -10,7 +10,7 @@ import peft
 import torch
 
 from studio.errors import StudioError
-from studio.models.adapters import starts_at_zero
+from studio.models.adapters import detach, starts_at_zero
 from studio.models.export_checks import check_prediction, distance, save_finite, verifying
 from studio.models.language import facts, merging
 from studio.models.language.adapted import Adapted
@@ -53,7 +53,7 @@ def write_peft(
     bare = logits(model := adapted.detach())
     stock = peft.PeftModel.from_pretrained(model, path).eval()
     loaded = logits(stock)
-    stock.unload()
+    detach(model)
     with verifying("peft"):
         checks.append(check_prediction(trained, bare, loaded, rounding, noise))
         return [*checks, _check_template(path, template, adapted.trust_code)]
