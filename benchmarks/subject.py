@@ -79,6 +79,16 @@ def dino() -> Callable[[Pictures], torch.Tensor]:
     return features
 
 
+def write_sheet(columns: dict[str, Pictures], out: Path) -> None:
+    (out / "cells").mkdir(exist_ok=True)
+    rows = []
+    for row, pictures in enumerate([*zip(*columns.values(), strict=True)][::2]):
+        rows.append([out / "cells" / f"{row}-{column}.png" for column in range(len(pictures))])
+        for picture, path in zip(pictures, rows[-1], strict=True):
+            picture.save(path)
+    labelled_sheet(rows, [*columns]).save(out / "sheet.png")
+
+
 def measured(studio: Studio, out: Path, settings: dict[str, Any]) -> dict[str, dict[str, float]]:
     data = write_captioned(out / "subject", [subject(number) for number in range(SUBJECTS)])
     runs = {"without": studio.train("images-starter", data, settings)["run"]}
@@ -94,7 +104,7 @@ def measured(studio: Studio, out: Path, settings: dict[str, Any]) -> dict[str, d
     made |= {name: [drawn(studio, run, out / "drawn", on) for on in (True, False)] for name, run in runs.items()}
     unseen, features = [subject(SUBJECTS + number)[0] for number in range(len(PROMPTS) * DRAWN_EACH)], dino()
     columns = {f"{name}: {word}": each for name, pair in made.items() for word, each in zip(WORDS, pair, strict=True)}
-    labelled_sheet([*zip(unseen, *columns.values(), strict=True)][::2], ["subject", *columns]).save(out / "sheet.png")
+    write_sheet({"subject": unseen} | columns, out)
     wanted, before = features(unseen), features(made["base"][1])
     seen = features([subject(number)[0] for number in range(SUBJECTS)])
     return {

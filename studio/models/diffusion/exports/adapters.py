@@ -124,7 +124,9 @@ WRITERS = {"lora": _write_kohya, "diffusers": _write_diffusers, "peft": _write_p
 
 def _loader(family: Family) -> Any:
     """The stock pipeline, with the text encoders that are trained."""
-    (pipeline := family.pipeline()).register_modules(**family.text_encoders)
+    pipeline = family.pipeline()
+    if family.text_encoders:  # a modular pipeline has none to train, and lacks this method
+        pipeline.register_modules(**family.text_encoders)
     return pipeline
 
 
