@@ -2,8 +2,10 @@
 
 from studio.data.pictures.caption_words import tags_of
 from studio.data.pictures.model import PictureReport
+from studio.data.pictures.split import split
 from studio.engine.contract import Review
 from studio.files import readable_size
+from studio.recipes.diffusion.epoch import turns
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.recipes.diffusion.tags import variant_count
 from studio.text import plural
@@ -36,6 +38,9 @@ def _review_regularisation(review: Review, report: PictureReport, settings: Diff
 
 
 def review_variety(review: Review, report: PictureReport, settings: DiffusionSettings) -> None:
+    epoch = turns(split(report.usable, settings.held_out)[0], settings)
+    if (different := len({item.key for turn in epoch for item in turn.items})) < sum(turn.times for turn in epoch):
+        review.facts["Without repeats"] = plural(different, "example")
     _review_regularisation(review, report, settings)
     if len(settings.all_resolutions) > 1:
         review.facts["Resolutions"] = ", ".join(map(str, settings.all_resolutions))
