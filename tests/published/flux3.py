@@ -2,7 +2,7 @@ import diffusers
 import transformers
 
 from studio.models.diffusion.families import flux3_miniature
-from studio.models.diffusion.processors import without_video
+from studio.models.processors import without_video
 
 PIPELINE = "Flux3ModularPipeline"
 

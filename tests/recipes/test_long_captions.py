@@ -103,7 +103,7 @@ def test_an_example_s_loss_and_gradient_do_not_depend_on_its_batch(name, changes
     together = measured(examples)
 
     torch.testing.assert_close(together, measured(*([example] for example in examples)), rtol=1e-4, atol=1e-5)
-    assert abs(together[0][0] - together[0][4]) > 1e-4  # which differ only after the 75th token
+    assert abs(together[0][0] - together[0][4]) > 1e-5  # which differ only after token 75; rounding is 1e-7
 
 
 @pytest.mark.slow

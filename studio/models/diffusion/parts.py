@@ -14,12 +14,12 @@ from studio.errors import InputError
 from studio.files import digest_of
 from studio.models import download, model_files
 from studio.models.diffusion import bases, streaming
-from studio.models.diffusion.processors import without_video
 from studio.models.diffusion.sources import PART_TITLES, sources
 from studio.models.diffusion.sources import config_beside as config_beside  # where the release had it
 from studio.models.diffusion.streaming import Place, State, Trim
 from studio.models.header import fingerprint
 from studio.models.lazy import open_weights
+from studio.models.processors import without_video
 from studio.progress import Progress
 
 _LIBRARIES = {"diffusers": diffusers, "transformers": transformers}

@@ -7,9 +7,9 @@ import diffusers
 
 from studio.files import write_json
 from studio.models.diffusion import miniatures
-from studio.models.diffusion.processors import without_video
 from studio.models.libraries import transformers
 from studio.models.model_files import MODULAR_INDEX, modular_entry
+from studio.models.processors import without_video
 
 _TEXT_WIDTH = 8
 _TEMPLATE = "user: {{ messages[0].content }}{% if add_generation_prompt %} assistant:{% endif %}"

@@ -5,8 +5,8 @@ from typing import Any
 import diffusers
 
 from studio.models.diffusion import miniatures
-from studio.models.diffusion.processors import without_video
 from studio.models.libraries import transformers
+from studio.models.processors import without_video
 
 _PICTURE_TOKENS = {
     "vision_start_token_id": "<|vision_start|>",
