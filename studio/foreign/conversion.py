@@ -1,6 +1,6 @@
 """What becomes of another trainer's configuration."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +23,8 @@ class Note:
     """Empty if the file lacks the key, and it is the other trainer's default that the note is about."""
     fate: Fate
     text: str
+    needs_its_data: bool = False
+    """It acts only on the dataset that the file names."""
 
     def __post_init__(self) -> None:
         # Neither a file's name nor a JSON string need be valid Unicode.
@@ -65,6 +67,11 @@ class Conversion:
     """Why the dataset that it names cannot be used. There are then no subsets."""
     dataset: str = ""
     """The kept dataset that its subsets were imported as, if they were."""
+
+    def with_other_data(self) -> "Conversion":
+        why = "It belongs to the dataset that the file names, which this run does not use."
+        notes = [replace(note, fate="lost", text=why) if note.needs_its_data else note for note in self.notes]
+        return replace(self, notes=notes)
 
     def having(self, fate: Fate) -> list[Note]:
         return [note for note in self.notes if note.fate == fate]

@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 from studio.data.pictures.names import kohya_folder
 from studio.errors import InputError
 from studio.files import safe_name
-from studio.foreign.conversion import Conversion, Subset
+from studio.foreign.conversion import Conversion, Note, Subset
 from studio.foreign.keys import Key, Table
 from studio.foreign.places import Places
 from studio.models.model_files import is_hub_name
@@ -23,6 +24,12 @@ MOST_FOLDER_REPEATS = 999
 _RENAMED = {"runwayml/stable-diffusion-v1-5": SD15}
 _PRECISIONS = {"fp16": "fp16", "float16": "fp16", "bf16": "bf16", "bfloat16": "bf16"}
 _LARGEST_RANK = 4096
+_DEFAULT_CAPTIONS = {"class_tokens", "default_caption"}
+_OF_THE_DATASET = {
+    *("train_data_dir", "reg_data_dir", "image_dir", "folder_path", "dataset_path", "is_reg", "num_repeats"),
+    *("in_json", "metadata_file", "conditioning_data_dir", "mask_path", "control_path", "trigger_word"),
+    *("caption_prefix", "caption_suffix", "enable_wildcard", *_DEFAULT_CAPTIONS),
+}
 INSTEAD = "Drop its pictures on the Data tab, or give them with --data, and choose one of Diptych's presets."
 
 
@@ -40,6 +47,8 @@ class Converter:
         self.subsets: list[Subset] = []
         self.data_problems: list[str] = []
         self._origins: dict[str, Key] = {}
+        self._in_settings: set[str] = set()
+        """The labels of the keys that became settings."""
 
     def refusal(self, what: str, advice: str = INSTEAD) -> InputError:
         return InputError(f"{self.root.file} {what}. {advice}")
@@ -62,6 +71,7 @@ class Converter:
     def put(self, setting: str, value: Any, key: Key, unlike: str = "") -> None:
         """`unlike` says how the setting falls short of the key."""
         self.values[setting], self._origins[setting] = value, key
+        self._in_settings.add(key.label)
         key.settle("approximated" if unlike else "carried", unlike or f"Sets {setting} to {_in_words(value)[:100]}.")
 
     def put_shared(self, setting: str, keys: Sequence[Key], read: Callable[[Key], Any]) -> None:
@@ -188,6 +198,11 @@ class Converter:
                 key.settle("idle", why)
         return [key for key in keys if key.value is not None or key.fate in ("approximated", "lost")]
 
+    def _note(self, key: Key) -> Note:
+        is_setting = key.label in self._in_settings or (key.name in _DEFAULT_CAPTIONS and "prompt" in self.values)
+        acts = key.fate in ("carried", "approximated") and key.on and not (key.name == "num_repeats" and key.equals(1))
+        return replace(key.note(), needs_its_data=key.name in _OF_THE_DATASET and acts and not is_setting)
+
     def finish(self, defaults: Mapping[str, Any], unneeded: Mapping[str, str]) -> Conversion:
         """The keys that nothing has asked for have no counterpart, unless they are off, at a default or unneeded."""
         held_out = self.root["(held out)"]
@@ -198,6 +213,6 @@ class Converter:
             raise InputError(*(str(blamed[setting].refusal(problem)) for setting, problem in refused.items()))
         stem = PurePosixPath(self.root.file).stem
         preset = Preset(safe_name(stem, "converted"), self.recipe, stem, "", self.values)
-        notes = [key.note() for key in self._settle_the_rest(defaults, unneeded)]
+        notes = [self._note(key) for key in self._settle_the_rest(defaults, unneeded)]
         subsets = [] if self.data_problems else self.subsets
         return Conversion(self.root.file, self.trainer, preset, notes, subsets, self.data_problems)

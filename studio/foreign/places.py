@@ -56,8 +56,9 @@ class Places:
             yield from ((folder / path, False) for folder in (self.folder, Path.cwd()))
             # The trainers start from their own folder, and configurations are often kept somewhere below it.
             yield from ((folder / path, True) for folder in self.folder.parents if len(parts) > 1)
-        if self.folder:  # the whole project may have moved
-            yield from ((self.folder.joinpath(*parts[start:]), True) for start in range(1, len(parts)))
+        if self.folder:  # the whole project may have moved, with the file at its top or in a folder such as config/
+            homes = self.folder, self.folder.parent
+            yield from ((home.joinpath(*parts[start:]), True) for home in homes for start in range(1, len(parts)))
 
     def on_disk(self, key: Key, written: str) -> Path:
         refusals = []

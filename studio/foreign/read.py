@@ -1,5 +1,6 @@
 """Tells whose configuration a file is, and converts it."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -18,6 +19,8 @@ from studio.progress import Progress
 Check = Callable[[Path], None]
 _CONVERTERS = {"kohya": convert_kohya, "ai-toolkit": convert_ai_toolkit}
 _SUFFIXES = (".toml", ".json", ".yaml", ".yml")
+# kohya's GUI leaves two such copies beside the weights. They count only if there is no other file, and then the newest.
+_SAVED_AT_EACH_START = re.compile(r"[-_](\d{8}-\d{6})\.(json|toml)$")
 
 
 def convert(text: str, name: str, places: Places) -> Conversion:
@@ -62,7 +65,12 @@ def _configuration_among(files: Mapping[str, Path]) -> str:
             for line in found[other].split("\n")
         )
 
-    if len(leading := [name for name in found if not is_named_by_another(name)] or list(found)) > 1:
+    leading = [name for name in found if not is_named_by_another(name)] or list(found)
+    saved = {name: at[1] for name in leading if (at := _SAVED_AT_EACH_START.search(name))}
+    leading = [name for name in leading if name not in saved] or [
+        max(saved, key=lambda n: (saved[n], n.endswith("json")))
+    ]
+    if len(leading) > 1:
         raise InputError(
             f"Several configurations were dropped: {some(leading)}. "
             "Drop one, with the dataset config that it names and its folders."

@@ -9,6 +9,7 @@ from studio.settings import LoraSettings
 
 Kind = Literal["lora", "dora", "lokr"]
 TITLES = {"lora": "LoRA", "dora": "DoRA", "lokr": "LoKr"}
+TEXT_RANK_BESIDE_LOKR = 32
 MAGNITUDES = "lora_magnitude_vector"
 """In peft's names for the lengths that a DoRA learns."""
 
@@ -42,6 +43,11 @@ class AdapterSpec:
     def of(cls, settings: LoraSettings) -> Self:
         alpha = settings.alpha or settings.rank
         return cls(settings.rank, alpha, settings.dropout, settings.adapter, settings.lokr_factor)
+
+    def for_text(self) -> "AdapterSpec":
+        """The text encoders' plain LoRA. A LoKr's rank may be in the thousands, to make its matrices whole."""
+        rank = min(self.rank, TEXT_RANK_BESIDE_LOKR) if self.kind == "lokr" else self.rank
+        return AdapterSpec(rank, self.alpha * rank / self.rank, self.dropout)
 
     def _of_layer(self, rows: int, columns: int, area: int) -> int:
         if self.kind != "lokr":

@@ -152,7 +152,9 @@ def _explain(repository: str, error: Exception) -> str | None:
     if "Consistency check failed" in str(error):
         return f"A file of {repository} arrived truncated. Resume to download the rest."
     if answered := next((cause for cause in chain if isinstance(cause, HfHubHTTPError)), None):
-        return f"The hub would not serve {repository} (HTTP {answered.response.status_code}). Try again later."
+        status = answered.response.status_code
+        advice = "Check the spelling, or try again later" if status in (401, 403, 404) else "Try again later"
+        return f"The hub would not serve {repository} (HTTP {status}). {advice}."
     if any(isinstance(c, LocalEntryNotFoundError | ConnectionError) or "httpx" in type(c).__module__ for c in chain):
         return f"{repository} is not on this computer and the hub cannot be reached. Check the network, then resume."
     return None

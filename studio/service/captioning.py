@@ -227,4 +227,7 @@ def caption_job(
                     _as_files(report, files, writer, wanted)
             return writer.result
 
-    return Job(work, "Waiting for the device", f"Captions for {datasets.identify(data)[0]}")
+    job = Job(work, "Waiting for the device", f"Captions for {datasets.identify(data)[0]}")
+    if dataset and not folder:
+        datasets.captioning[job] = dataset.name
+    return job

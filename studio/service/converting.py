@@ -50,6 +50,11 @@ def read(
     return conversion.preset, conversion
 
 
+def as_used(conversion: Conversion, dataset: Dataset | None) -> Conversion:
+    """For a run that is given its data, which may or may not be what the file's folders were imported as."""
+    return conversion if dataset and dataset.name == conversion.dataset else conversion.with_other_data()
+
+
 @contextmanager
 def source_of(conversion: Conversion) -> Iterator[Source]:
     """Some of its files exist only inside the block."""
@@ -83,7 +88,9 @@ def receive(uploads: Sequence[Upload], datasets: Datasets, progress: Progress) -
     """Converts a dropped configuration and imports its data. Gives the name to plan with, and that dataset."""
     conversion = convert_dropped(dict(uploads), datasets.boundary.check, progress)
     dataset = _imported(conversion, datasets, progress) if conversion.subsets else None
-    name = KEPT + conversion.preset.name
+    stored = _STORED.dump_json(replace(conversion, subsets=[], dataset=dataset.name if dataset else ""))
+    # Another tab may be showing another project's config.toml.
+    name = f"{KEPT}{hashlib.sha256(stored).hexdigest()[:12]}-{conversion.preset.name[:40]}"
     with staged(_kept_path(datasets.workspace, name)) as stage:
-        stage.write_bytes(_STORED.dump_json(replace(conversion, subsets=[], dataset=dataset.name if dataset else "")))
+        stage.write_bytes(stored)
     return name, dataset

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from studio import __version__
 from studio.data.edits import Editing, Mark, kind_of
@@ -20,6 +21,7 @@ from studio.data.pictures.model import Item
 from studio.data.report import Edit, Finding, Report
 from studio.data.source import Source, scan_folder, with_chosen_encodings
 from studio.engine.contract import Recipe
+from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.files import digest_of, just_used, staged, using
 from studio.home import Workspace
@@ -43,6 +45,8 @@ class Datasets:
         self._inspecting = threading.Lock()
         self._sources: dict[str, Source] = {}
         self._editing = threading.RLock()
+        self.captioning: WeakKeyDictionary[Job[Any], str] = WeakKeyDictionary()
+        """The jobs whose captions go into a kept dataset, with its name."""
         self._marked: tuple[object, Editing[Any] | None] = None, None
         """After a mark, the new version and the examples before it. They serve the next mark without an inspection."""
 
@@ -64,6 +68,10 @@ class Datasets:
         if isinstance(data, str) and (self.boundary.folders is not None or not Path(data).expanduser().exists()):
             return next((dataset for dataset in self.library.all() if dataset.name == data), None)
         return data if isinstance(data, Dataset) else None
+
+    def awaits_captions(self, data: Data) -> bool:
+        unfinished = {name for job, name in self.captioning.copy().items() if not job.finished.is_set()}
+        return bool(unfinished and (dataset := self.kept(data)) and dataset.name in unfinished)
 
     def is_sample(self, data: Data) -> bool:
         """Whether it is the kept copy of a recipe's sample."""

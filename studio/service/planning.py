@@ -225,6 +225,11 @@ def planned(
             # That is refused at once, unless the data has been read already, as in the browser.
             if model.is_oversized(values) and not isinstance(data, Dataset):
                 raise InputError
+            if datasets.awaits_captions(data):
+                plan.errors.append(
+                    "Captions are being written for this dataset, and a run that started now would lack them. "
+                    "Wait for them, or press Cancel on the Data tab."
+                )
             datasets.boundary.check_settings(settings.paths())
             datasets.boundary.check_code(settings)
             plan.settings = OwnFiles(store.workspace, datasets.boundary).preferred(settings)
@@ -233,6 +238,8 @@ def planned(
                 plan.dataset = source.name
                 plan.report = datasets.inspect_source(source, plan.recipe, plan.settings, progress, read_only)
             else:
+                if plan.conversion:
+                    plan.conversion = converting.as_used(plan.conversion, datasets.kept(data))
                 if plan.conversion and data is None:
                     plan.warnings.append(f"{plan.conversion.file} brings no dataset, so this trains on the sample.")
                 plan.dataset, plan.report = stack.enter_context(

@@ -50,6 +50,7 @@ def read_draft(page: Page) -> Draft:
     conversion = converting.kept(page.studio.workspace, page.state.preset)
     if conversion and conversion.preset.recipe == recipe.name:
         preset = replace(conversion.preset, name=page.state.preset)
+        conversion = converting.as_used(conversion, dataset)
     else:
         conversion = None
     if not preset:

@@ -37,3 +37,19 @@ def test_from_uncaptioned_pictures_to_a_run_on_their_mended_captions(studio, use
     trained = {item.key: item.caption for item in read_snapshot(run.data).training}
     assert trained == written | {"1.png": "a <b>mended</b> house"}
     assert sorted(path.suffix for path in folder.iterdir()) == [".png"] * 4
+
+
+def test_what_is_typed_before_the_next_picture_is_there_goes_into_its_caption(studio, user, tmp_path):
+    files = {f"{n}.png": pictures.pair(n, 128)[1] for n in range(4)} | {f"{n}.txt": "old" for n in range(4)}
+    user.press("Captioned pictures")
+    user.upload(sorted(pictures.write(tmp_path / "photos", files).iterdir()))
+    (caption := user.page.get_by_label("Caption", exact=True)).click()
+    for number in range(3):
+        user.page.keyboard.press("Control+a")
+        user.page.keyboard.type(f"number {number}x")
+        user.page.keyboard.press("Backspace")
+        user.page.keyboard.press("Enter")
+    user.page.keyboard.type(" house")
+    expect(caption).to_have_value("old house")
+    [dataset] = studio.datasets.library.all()
+    assert [edit["text"] for edit in dataset.edits()] == ["number 0", "number 1", "number 2"]

@@ -198,3 +198,35 @@ def test_the_command_line_plans_trains_and_resumes(studio, project, quick, pairs
     status, plan = run("plan", config)
     assert (status, "data/others, which is not on this computer" in plan["errors"][0]) == (2, True)
     assert run("plan", config, "--data", pairs)[0] == 0
+
+
+def dropped(studio, folder):
+    name, _ = converting.receive(studio.datasets.uploads_from(folder), studio.datasets, Progress())
+    return name
+
+
+def test_two_projects_with_files_of_one_name_stay_apart(studio, tmp_path):
+    names = [dropped(studio, pictures.write(tmp_path / str(n), {"config.toml": f"network_dim = {n}"})) for n in (2, 8)]
+    assert [converting.kept(studio.workspace, name).preset.values["rank"] for name in names] == [2, 8]
+
+
+def test_the_dated_copies_of_kohyas_gui_yield_to_the_users_file_and_to_newer_ones(studio, tmp_path):
+    copies = {f"model/config_lora-2024010{n}-101010.toml": f"network_dim = {n}" for n in (2, 3)}
+    for files, rank in ((copies, 3), ({"mine.toml": "network_dim = 8"}, 8)):
+        name = dropped(studio, pictures.write(tmp_path / "project", files))
+        assert converting.kept(studio.workspace, name).preset.values["rank"] == rank
+
+
+def test_a_moved_project_is_found_from_one_of_its_folders(tmp_path):
+    pictures.write(tmp_path, {"img/2_mug/a.png": photo(0), "model/other.txt": "x"})
+    assert len(gui(tmp_path / "model", train_data_dir=r"C:\work\img").subsets) == 1
+
+
+def test_what_acts_only_on_the_files_dataset_is_not_called_carried_with_another(studio, project):
+    def lost(preset, data):
+        return {note.key.rpartition(".")[2] for note in studio.plan(preset, data).conversion.having("lost")}
+
+    own = {"image_dir", "num_repeats", "class_tokens", "caption_prefix", "enable_wildcard", "is_reg"}
+    assert lost(project / "mugs.toml", project / "data/others") == own
+    name, dataset = converting.receive(studio.datasets.uploads_from(project), studio.datasets, Progress())
+    assert lost(project / "mugs.toml", None) == lost(name, dataset) == set()

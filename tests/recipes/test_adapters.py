@@ -229,3 +229,14 @@ def test_the_plan_refuses_what_peft_cannot_do_for_chat(model, changes, said, stu
         part.save_pretrained(tmp_path / "model")
     settings = CHAT | {"base": str(tmp_path / "model")} | changes
     assert said in " ".join(studio.plan("chat-smol", write_rows(tmp_path / "rows.jsonl"), settings).errors)
+
+
+def test_a_lokr_of_whole_matrices_does_not_blow_up_the_text_encoders_lora(studio, pairs):
+    def of_text(**changes):
+        with_text, without = (
+            studio.plan("images-sdxl", pairs, changes | {"text_encoder_lr": rate}).trainable_parameters
+            for rate in (1e-4, 0)
+        )
+        return with_text - without
+
+    assert of_text(adapter="lokr", rank=4096) == of_text(rank=32) > of_text(adapter="lokr", rank=8) > 0

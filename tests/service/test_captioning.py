@@ -1,8 +1,10 @@
 import gc
+import threading
 
 import pytest
 import torch
 
+from studio.engine.worker import Job
 from studio.errors import Cancelled, InputError, StudioError
 from tests.support import pictures
 from tests.support.captioning import stand_in, tiny_captioner
@@ -117,3 +119,15 @@ def test_a_real_model_looks_at_each_picture_and_then_leaves_memory(studio, kept,
         studio.caption(kept.dataset, model=small("llama"), which="all").result()
     with pytest.raises(InputError, match="has a meaning of its own"):
         studio.caption(kept.dataset, model=model, question="What is <image>?", which="all").result()
+
+
+def test_no_run_starts_on_a_dataset_that_waits_for_its_captions(studio, kept, monkeypatch):
+    stand_in(monkeypatch)
+    free = threading.Event()
+    studio.worker.submit(Job(lambda _: free.wait(60)))
+    job = studio.caption(kept.dataset, model=MODEL)
+    with pytest.raises(InputError, match="Captions are being written"):
+        studio.start("images-starter", kept.dataset)
+    free.set()
+    job.result()
+    assert studio.plan("images-starter", kept.dataset).errors == []

@@ -28,7 +28,7 @@ def _adapt_text_encoder(family: Family, part: str, settings: DiffusionSettings, 
         return not (layer := re.fullmatch(TEXT_LAYERS, name)) or int(layer[1]) < read
 
     modules = [*filter(is_read, {*lora.target_modules(encoder, [TEXT_LAYERS]), *start})]
-    adapters.attach(encoder, AdapterSpec(settings.rank, settings.alpha or settings.rank, settings.dropout), modules)
+    adapters.attach(encoder, AdapterSpec.of(settings).for_text(), modules)
     lora.start_from(encoder, {name: update for name, update in start.items() if is_read(name)})
     checkpoint_blocks(repeated_blocks(encoder), settings.checkpointed)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from studio import card
@@ -62,7 +61,7 @@ def lora_parameters(base: bases.Base, settings: DiffusionSettings, concatenates:
         layers = [_matching(shapes, (traits.layer_patterns.get(layer, "") for layer in settings.layers))]
         first = shapes.get("conv_in.weight", [0])[0]
     new_columns = first * inputs * _NEW_COLUMNS if concatenates and traits.reads_input_by == "concat" else 0
-    text = replace(spec, kind="lora").parameters(_text_layers(base, traits)) if settings.text_encoder_lr else 0
+    text = spec.for_text().parameters(_text_layers(base, traits)) if settings.text_encoder_lr else 0
     return sum(map(spec.parameters, layers)) + new_columns + text
 
 

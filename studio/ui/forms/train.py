@@ -29,6 +29,8 @@ def _settings(page: Page, draft: Draft, key: str) -> Fields:
     fields = Fields("setting", model, draft.preset.values, draft.values)
 
     def is_basic(info: SettingInfo) -> bool:
+        if info.key in ("steps", "epochs") and draft.preset.values.get("epochs"):  # which overrule the steps
+            return info.key == "epochs"
         return info.basic or (info.key == "processes" and bool(device and device.count > 1))
 
     # The base is what a user looks for first. Lists of choices span the form, so they go last.

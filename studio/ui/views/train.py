@@ -29,9 +29,8 @@ def _digest(draft: Draft) -> str:
 def _plan(page: Page, draft: Draft) -> Plan:
     """Kept for a few polls. Only the free memory and disk can change meanwhile without the key changing."""
     site, training = page.site, page.studio.store.training()
-    key = digest_of(
-        _digest(draft), draft.preset.name, draft.values, page.studio.store.names(), training and training.name
-    )
+    others = page.studio.store.names(), training and training.name, page.studio.datasets.awaits_captions(draft.dataset)
+    key = digest_of(_digest(draft), draft.preset.name, draft.values, *others)
     known, made, plan = site.plan
     if not plan or known != key or time.monotonic() - made > _PLAN_SECONDS:
         plan = page.studio.plan(draft.preset.name, draft.dataset, draft.values)
@@ -69,7 +68,7 @@ def view(page: Page) -> dict[str, Any]:
             draft = read_draft(page)
             _, inspecting = inspected(page, draft, dataset)
     waiting = (inspecting and not inspecting.error) or not page.studio.device()
-    page.busy |= bool(waiting)
+    page.busy |= bool(waiting) or page.studio.datasets.awaits_captions(dataset)
     folders: Sequence[str | Path] = [page.state.models_folder] if page.state.models_folder else page.site.model_folders
     try:
         models = [model for folder in folders for model in page.studio.models(folder)]
