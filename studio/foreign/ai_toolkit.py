@@ -239,7 +239,8 @@ def _put_data(converter: Converter, process: Table, train: Table, arch: str) -> 
     for key in triggers:
         if is_shared and key.given:
             converter.put("trigger", key.text(), key)
-        key.settle("carried", "It is put into this folder's captions.")
+        else:
+            key.settle("carried", "It is put into this folder's captions.")
     folders = [first(one["dataset_path"], one["folder_path"]) for one in datasets]
     repeats = converter.put_repeats([(last_part(one["folder_path"].text()), one["num_repeats"]) for one in training])
     for dataset, folder in zip(datasets, folders, strict=True):
@@ -256,7 +257,7 @@ def _put_data(converter: Converter, process: Table, train: Table, arch: str) -> 
             dataset[name].settle("carried", "It is the same as for the other pictures.")
         own = "" if is_shared or dataset["is_reg"].on else dataset["trigger_word"].text(process["trigger_word"].text())
         count = repeats(dataset["num_repeats"])
-        with converter.reading_data():
+        with converter.reading_data(folder if dataset["is_reg"].on else None):
             converter.subsets.append(_subset(converter, dataset, folder, count, own))
     if len(captions := {one["default_caption"].text() for one in training}) == 1 and any(captions):
         converter.values["prompt"] = captions.pop()  # so that it also serves another dataset
@@ -285,7 +286,7 @@ def _put_saving(converter: Converter, save: Table, sample: Table, name: str, slo
 def convert_ai_toolkit(name: str, content: dict[str, Any], places: Places) -> Conversion:
     converter = Converter("ai-toolkit", root := Table(name, content), places)
     process, job = _process(converter, root)
-    arch = _put_model(converter, process.section("model"))
+    converter.title, arch = job[:100], _put_model(converter, process.section("model"))
     if not process["network"].on:
         raise converter.refusal("names no network, and Diptych trains only LoRAs and their kin")
     is_unet, train = arch.startswith("sd"), process.section("train")

@@ -67,11 +67,13 @@ class Conversion:
     """Why the dataset that it names cannot be used. There are then no subsets."""
     dataset: str = ""
     """The kept dataset that its subsets were imported as, if they were."""
+    warnings: list[str] = field(default_factory=list)
+    """About the data that it brings."""
 
     def with_other_data(self) -> "Conversion":
         why = "It belongs to the dataset that the file names, which this run does not use."
         notes = [replace(note, fate="lost", text=why) if note.needs_its_data else note for note in self.notes]
-        return replace(self, notes=notes)
+        return replace(self, notes=notes, warnings=[])
 
     def having(self, fate: Fate) -> list[Note]:
         return [note for note in self.notes if note.fate == fate]

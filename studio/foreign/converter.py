@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from studio.data.pictures.model import TRIGGER, with_trigger
 from studio.data.pictures.names import kohya_folder
 from studio.errors import InputError
 from studio.files import safe_name
@@ -46,6 +47,8 @@ class Converter:
         self.values: dict[str, Any] = {}
         self.subsets: list[Subset] = []
         self.data_problems: list[str] = []
+        self.warnings: list[str] = []
+        self.title = ""
         self._origins: dict[str, Key] = {}
         self._in_settings: set[str] = set()
         """The labels of the keys that became settings."""
@@ -107,6 +110,8 @@ class Converter:
             # LyCORIS's way to ask for a second factor that is not split. It then does not scale the update.
             self.put("rank", _LARGEST_RANK, rank_key)
             self.put("alpha", _LARGEST_RANK, alpha_key)
+            for key in (rank_key, alpha_key):
+                key.settle("carried", "That asks for a LoKr of whole matrices, as the file does.")
         else:
             self.put("rank", rank, rank_key)
             self.put("alpha", alpha or rank, alpha_key)
@@ -154,18 +159,29 @@ class Converter:
             key.settle("lost", "Previews of pairs show held-out pairs, with their own captions.")
         elif prompts:
             self.put("preview_prompts", list(prompts), key)
+            if (word := self.values.get("trigger")) and any(
+                TRIGGER not in one and with_trigger(one, word) != one for one in prompts
+            ):
+                key.settle("approximated", "Every preview gets the trigger word. Try a prompt without it on Use.")
 
     def put_preview_interval(self, setting: str, value: float, key: Key) -> None:
         self.put(setting, value, key)
         self.values["preview_share"] = 1  # an interval that was asked for is kept to
 
     @contextmanager
-    def reading_data(self) -> Iterator[None]:
-        """The settings are worth having without the data, since the user may have that elsewhere."""
+    def reading_data(self, regularisation: Key | None = None) -> Iterator[None]:
+        """The settings are worth having without the data, since the user may have that elsewhere.
+
+        `regularisation` names such a folder. Projects often share one, so a drop may well lack it.
+        """
         try:
             yield
         except InputError as error:
-            self.data_problems += [problem for problem in error.problems if problem not in self.data_problems]
+            if regularisation and not self.places.folder:
+                regularisation.settle("lost", "The folder was not found.")
+                self.warnings.append(f"{error} Add the regularisation pictures on the Data tab, or train without them.")
+            else:
+                self.data_problems += [problem for problem in error.problems if problem not in self.data_problems]
 
     def put_repeats(self, folders: Sequence[tuple[str, Key]]) -> Callable[[Key], int]:
         """Takes each training folder's name and repeats. Gives the repeats that are left for a folder to bring itself.
@@ -212,7 +228,9 @@ class Converter:
             blamed = {setting: self._origins.get(setting, held_out) for setting in refused}
             raise InputError(*(str(blamed[setting].refusal(problem)) for setting, problem in refused.items()))
         stem = PurePosixPath(self.root.file).stem
-        preset = Preset(safe_name(stem, "converted"), self.recipe, stem, "", self.values)
+        preset = Preset(safe_name(stem, "converted"), self.recipe, self.title or stem, "", self.values)
         notes = [self._note(key) for key in self._settle_the_rest(defaults, unneeded)]
         subsets = [] if self.data_problems else self.subsets
-        return Conversion(self.root.file, self.trainer, preset, notes, subsets, self.data_problems)
+        return Conversion(
+            self.root.file, self.trainer, preset, notes, subsets, self.data_problems, warnings=self.warnings
+        )

@@ -78,7 +78,8 @@ def as_source(name: str, subsets: Sequence[Subset], scratch: Path) -> Source:
     for number, subset in enumerate(subsets, 1):
         # The number keeps a name such as test or masks from being read as saying something.
         title = re.sub(r"^\d+_", "", subset.name)
-        folder = f"{'reg/' * subset.is_regularisation}{number} {title}/{subset.repeats}_"
+        folder = f"{'reg/' * subset.is_regularisation}{number} {title}"
+        folder += f"/{subset.repeats}_" if subset.repeats > 1 else ""
         home = f"{ZONES['target']}/{folder}" if is_paired else folder
         sides = {f"{ZONES[input_zone(at)]}/{folder}": _by_stem(one) for at, one in enumerate(subset.controls, 1)}
         masks = _by_stem(subset.masks)

@@ -38,7 +38,7 @@ _UNNEEDED = {
     r"(min|max)_bucket_reso|bucket_reso_steps": "Diptych chooses the shapes itself.",
     r"max_token_length": "Captions are always read whole.",
     r"sample_sampler": "Previews use Diptych's own sampler.",
-    r"huber_.*|multires_noise_discount|.*_random_strength|rank_dropout_scale|validation_seed": (
+    r"huber_.*|multires_noise_discount|.*_random_strength|rank_dropout_scale|validation_seed|noise_offset_type": (
         "It only tunes another key."
     ),
 }
@@ -142,6 +142,8 @@ def _put_saving(converter: Converter, arguments: Table) -> None:
     unlike = "" if last.on else "Checkpoints are saved as often, but only the newest are kept. See 'keep_checkpoints'."
     if steps.whole() > 0:
         converter.put("save_every", steps.whole(), steps, unlike)
+        if epochs.on:
+            epochs.settle("lost", "A run has one interval for checkpoints, and takes that of save_every_n_steps.")
     elif epochs.whole() > 0:
         converter.put("saves_per_epoch", 1 / epochs.whole(), epochs, unlike)
     if last.whole() > 0:
@@ -219,6 +221,8 @@ def convert_kohya(name: str, content: dict[str, Any], places: Places) -> Convers
     check_family(converter, arguments)
     _check_trains_network(converter, arguments)
     is_gui = arguments["LoRA_type"].given
+    if not arguments["output_name"].equals("last"):  # the GUI's default
+        converter.title = arguments["output_name"].text()[:100]
     network = as_arguments(converter, arguments) if is_gui else Table(name)
     if not is_gui:
         del arguments["LoRA_type"]

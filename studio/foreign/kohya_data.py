@@ -157,7 +157,7 @@ def _add_subsets(converter: Converter, chains: list[Chain], is_alone: bool) -> N
                 chain["num_repeats"].settle("approximated", "A folder has the same repeats at every resolution.")
             continue
         seen[folder.text(), is_reg] = count
-        with converter.reading_data():
+        with converter.reading_data(folder if is_reg else None):
             if not folder.given:
                 raise InputError(f"In {chain.tables[0].file}, a subset has no 'image_dir'.")
             converter.subsets.append(_filled(converter, chain, subset, folder, chain["metadata_file"]))
@@ -201,7 +201,7 @@ def _add_directories(converter: Converter, chain: Chain) -> None:
         with converter.reading_data():
             _add_numbered_folders(converter, folder, like)
     if folder.given and others.given:
-        with converter.reading_data():
+        with converter.reading_data(others):
             _add_numbered_folders(converter, others, replace(like, is_regularisation=True))
 
 

@@ -17,7 +17,7 @@ from studio.presets import preset_text, trainer_of
 from studio.progress import Progress
 
 Check = Callable[[Path], None]
-_CONVERTERS = {"kohya": convert_kohya, "ai-toolkit": convert_ai_toolkit}
+CONVERTERS = {"kohya": convert_kohya, "ai-toolkit": convert_ai_toolkit}
 _SUFFIXES = (".toml", ".json", ".yaml", ".yml")
 # kohya's GUI leaves two such copies beside the weights. They count only if there is no other file, and then the newest.
 _SAVED_AT_EACH_START = re.compile(r"[-_](\d{8}-\d{6})\.(json|toml)$")
@@ -25,7 +25,7 @@ _SAVED_AT_EACH_START = re.compile(r"[-_](\d{8}-\d{6})\.(json|toml)$")
 
 def convert(text: str, name: str, places: Places) -> Conversion:
     trainer = trainer_of(text)
-    if trainer not in _CONVERTERS:
+    if trainer not in CONVERTERS:
         what = f"a configuration for {trainer}" if trainer else "not a configuration that Diptych knows"
         raise InputError(
             f"{name} is {what}. Diptych converts those of kohya's sd-scripts, its GUI and ai-toolkit. "
@@ -33,7 +33,7 @@ def convert(text: str, name: str, places: Places) -> Conversion:
         )
     if not isinstance(content := parse(text, name), dict):
         raise InputError(f"{name} must hold keys with their values. Its name must end in .toml, .json or .yaml.")
-    conversion = _CONVERTERS[trainer](name, content, places)
+    conversion = CONVERTERS[trainer](name, content, places)
     notes, problems = review_subsets(conversion.subsets)
     conversion.notes += notes
     if problems:
@@ -45,13 +45,21 @@ def convert_file(path: Path, check: Check, progress: Progress) -> Conversion:
     return convert(preset_text(path), path.name, Places(check, path.absolute().parent, progress=progress))
 
 
-def _configuration_among(files: Mapping[str, Path]) -> str:
+def could_be_configuration(name: str) -> bool:
+    return name.lower().removesuffix(".txt").endswith(_SUFFIXES)
+
+
+def texts_among(files: Mapping[str, Path]) -> dict[str, str]:
     texts = {}
     for name, path in files.items():
-        if name.lower().removesuffix(".txt").endswith(_SUFFIXES):
+        if could_be_configuration(name):
             with suppress(InputError):  # such as a large table of captions
                 texts[name] = preset_text(path, name)
-    if not (found := {name: text for name, text in texts.items() if trainer_of(text)}):
+    return texts
+
+
+def _configuration_among(files: Mapping[str, Path]) -> str:
+    if not (found := {name: text for name, text in texts_among(files).items() if trainer_of(text)}):
         raise InputError(
             "Nothing that was dropped is a configuration of kohya or ai-toolkit (.toml, .json or .yaml). "
             "Pictures and other data go on the Data tab."

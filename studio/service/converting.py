@@ -15,7 +15,7 @@ from studio.errors import InputError
 from studio.files import digest_of, safe_name, staged
 from studio.foreign.conversion import Conversion
 from studio.foreign.dataset import as_source
-from studio.foreign.read import convert_dropped, convert_file
+from studio.foreign.read import CONVERTERS, convert_dropped, convert_file, could_be_configuration, texts_among
 from studio.home import Workspace
 from studio.presets import Preset, preset_files, preset_path, preset_text, read_preset, trainer_of
 from studio.progress import Progress
@@ -52,7 +52,15 @@ def read(
 
 def as_used(conversion: Conversion, dataset: Dataset | None) -> Conversion:
     """For a run that is given its data, which may or may not be what the file's folders were imported as."""
-    return conversion if dataset and dataset.name == conversion.dataset else conversion.with_other_data()
+    if not dataset or dataset.name != conversion.dataset:
+        return conversion.with_other_data()
+    return conversion if len(dataset.additions()) == 1 else replace(conversion, warnings=[])  # the user has acted
+
+
+def configurations_among(uploads: Sequence[Upload]) -> list[str]:
+    """Looks at a few files near the top, since a dataset may have a JSON file for each picture."""
+    tops = sorted((one for one in uploads if could_be_configuration(one[0])), key=lambda one: one[0].count("/"))
+    return [name for name, text in texts_among(dict(tops[:20])).items() if trainer_of(text) in CONVERTERS]
 
 
 @contextmanager
@@ -76,6 +84,10 @@ def _imported(conversion: Conversion, datasets: Datasets, progress: Progress) ->
         for dataset in filter(Dataset.readable, datasets.library.all()):
             record = dataset.record()
             if (record.get("converted"), record["recipe"], len(dataset.additions())) == (digest, recipe, 1):
+                if len(dataset.edits()) > len(source.edits):
+                    conversion.warnings.append(
+                        f"Your dataset {record['title']} has these files already, and is used with your edits."
+                    )
                 return dataset
         dataset = datasets.create(conversion.preset.title, recipe, list(source.files.items()), progress)
         for edit in source.edits:

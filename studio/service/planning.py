@@ -240,6 +240,7 @@ def planned(
             else:
                 if plan.conversion:
                     plan.conversion = converting.as_used(plan.conversion, datasets.kept(data))
+                    plan.warnings += plan.conversion.warnings
                 if plan.conversion and data is None:
                     plan.warnings.append(f"{plan.conversion.file} brings no dataset, so this trains on the sample.")
                 plan.dataset, plan.report = stack.enter_context(

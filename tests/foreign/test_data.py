@@ -142,6 +142,7 @@ def test_a_drop_imports_the_dataset_once_and_can_be_saved_as_a_preset(studio, pr
     recipe = get_recipe("images")
     assert examples(studio.datasets.report(dataset, recipe, recipe.settings(), Progress())) == READ
     assert converting.receive(uploads, studio.datasets, Progress())[1].name == dataset.name
+    assert sorted(converting.configurations_among(uploads)) == ["project/mugs.toml", "project/set.toml"]
     assert "mugs" not in [preset.name for preset in studio.presets()]
     assert studio.save_preset("Mine", name, {"steps": 5}).values.items() >= {"rank": 2, "steps": 5}.items()
     (project / "data/test/a.tags").write_text("blue")
@@ -230,3 +231,20 @@ def test_what_acts_only_on_the_files_dataset_is_not_called_carried_with_another(
     assert lost(project / "mugs.toml", project / "data/others") == own
     name, dataset = converting.receive(studio.datasets.uploads_from(project), studio.datasets, Progress())
     assert lost(project / "mugs.toml", None) == lost(name, dataset) == set()
+
+
+def test_a_drop_that_lacks_only_its_regularisation_pictures_keeps_the_others(studio, tmp_path):
+    text = 'network_dim = 2\noutput_name = "Mug"\ntrain_data_dir = "D:/mug/img"\nreg_data_dir = "D:/shared/reg"'
+    folder = pictures.write(tmp_path / "project", {"a.toml": text, "img/2_mug/a.png": photo(0)})
+    name, dataset = converting.receive(studio.datasets.uploads_from(folder), studio.datasets, Progress())
+    plan = studio.plan(name, dataset)
+    assert (dataset.record()["title"], plan.report.count, fates(plan.conversion)["reg_data_dir"]) == ("Mug", 1, "lost")
+    assert any("D:/shared/reg" in warning for warning in plan.warnings)
+    assert any("D:/shared/reg" in error for error in studio.plan(folder / "a.toml").errors)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fate"), [("a [trigger] mug", "carried"), ("zqx", "carried"), ("a mug", "approximated")]
+)
+def test_a_sample_prompt_without_the_trigger_word_is_said_to_get_it(tmp_path, prompt, fate):
+    assert fates(toolkit(tmp_path, trigger_word="zqx", sample={"prompts": [prompt]}))["sample.prompts"] == fate

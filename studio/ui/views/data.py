@@ -18,6 +18,7 @@ from studio.errors import InputError
 from studio.files import remove, unused_path
 from studio.progress import Progress
 from studio.recipes.registry import RECIPES, get_recipe
+from studio.service.converting import configurations_among
 from studio.text import plural
 from studio.ui.draft import inspected, read_draft
 from studio.ui.page import Page, action, in_background
@@ -99,6 +100,7 @@ class _Imported:
     """Of earlier drops that this one waited for, which nobody else will report."""
     on_first_screen: bool = True
     """If not, the files went into a dataset that was there already, which a drop for a new one must not join."""
+    configurations: list[str] = field(default_factory=list)
 
 
 def _after(earlier: Job[Any] | None, progress: Progress) -> tuple[_Imported | None, list[str]]:
@@ -140,10 +142,9 @@ def _import(
             if into := shown or (before.dataset if before and before.on_first_screen else None):
                 replaced = datasets.add(into, gather(progress), progress, zone or None)
                 return _Imported(into, False, [*(before.replaced if before else ()), *replaced], failures, not shown)
-            made = datasets.create(
-                title, recipe, gather(progress), progress, zone or None, keep_for_another_recipe=True
-            )
-            return _Imported(made, True, failures=failures)
+            configurations = configurations_among(uploads := gather(progress))
+            made = datasets.create(title, recipe, uploads, progress, zone or None, keep_for_another_recipe=True)
+            return _Imported(made, True, failures=failures, configurations=configurations)
         finally:
             for _, path in spent:
                 remove(path)
@@ -152,6 +153,10 @@ def _import(
         choose(page, done.dataset.name)
         for failure in done.failures:
             page.say(failure, "error")
+        if done.configurations:
+            page.say(
+                f"{done.configurations[0]} is another trainer's configuration. To use it, drop it on Train.", "kept"
+            )
         if done.replaced:
             which = f"{plural(len(done.replaced), 'earlier file')} of the same name ({own_names(some(done.replaced))})"
             page.say(f"The new files stand in for {which}. To keep both, press Undo and drop them in a folder.", "kept")
