@@ -65,8 +65,15 @@ class Captioned:
 
 def _names(items: Sequence[Item]) -> dict[str, str]:
     """By key, each target's name as the user knows it. Where one serves several pairs, they get numbers."""
-    names, zone = PortableNames(), f"{ZONES['target']}/"
-    return {item.key: names.take(item.target.name.removeprefix(zone)) for item in items}
+    names, zone, uses = PortableNames(), f"{ZONES['target']}/", Counter(item.target.name for item in items)
+
+    def named(picture: Picture) -> str:
+        portable = names.take(name := picture.name.removeprefix(zone))
+        # A caption is found by its picture's very name, which is safe here if the picture is lying under it.
+        lies_so = ".." not in name.split("/") and picture.path.as_posix().endswith(f"/{name}")
+        return name if lies_so and uses[picture.name] == 1 else portable
+
+    return {item.key: named(item.target) for item in items}
 
 
 def _shrunk(picture: Picture, longest: int) -> Image.Image:
@@ -162,7 +169,7 @@ def _text_files(names: dict[str, str], out: Path) -> dict[str, Path]:
 def _check_apart(files: Sequence[Path], data: Data, report: PictureReport) -> None:
     theirs = {picture.path.parent.resolve() for item in report.items for picture in item.pictures}
     top = Path(data).expanduser().resolve() if isinstance(data, str | Path) else None
-    for folder in {file.parent.resolve() for file in files}:
+    for folder in sorted({file.parent.resolve() for file in files}):
         if folder in theirs or (top and top.is_dir() and folder.is_relative_to(top)):
             raise InputError(f"{folder} is part of the dataset, which is never changed. Name a folder outside it.")
         check_is_folder(folder)
@@ -171,17 +178,20 @@ def _check_apart(files: Sequence[Path], data: Data, report: PictureReport) -> No
 def _as_files(report: PictureReport, files: dict[str, Path], writer: _Writer, wanted: Callable[[Item], bool]) -> None:
     """Each is written as soon as it is known, and none is overwritten. So a second call goes on where one stopped."""
 
-    def write(item: Item) -> None:
+    def write(item: Item, own: Path | None = None) -> None:
+        text = "\n".join(item.trained_captions(report.trigger)) + "\n"
         with staged(files[item.key], durable=False) as stage:
-            stage.write_text("\n".join(item.trained_captions(report.trigger)) + "\n", "utf-8")
+            stage.write_bytes(own.read_bytes() if own else text.encode())
         writer.result.outputs.append(files[item.key])
 
     new = [item for item in report.usable if not files[item.key].exists()]
     for item, caption in writer.captions([item for item in new if wanted(item)]):
         write(replace(item, caption=caption))
     for item in new:
-        if not wanted(item):
-            write(item)
+        if not wanted(item):  # the user's own file, to the byte, since this copy may be put back over it
+            own = item.target.path.with_name(files[item.key].name)
+            was_read = any(PurePosixPath(name).name == own.name for name in item.sources)
+            write(item, own if was_read and own.is_file() else None)
 
 
 def _recipe(name: str, request: Request) -> Recipe[Any, Any]:

@@ -53,3 +53,16 @@ def test_what_is_typed_before_the_next_picture_is_there_goes_into_its_caption(st
     expect(caption).to_have_value("old house")
     [dataset] = studio.datasets.library.all()
     assert [edit["text"] for edit in dataset.edits()] == ["number 0", "number 1", "number 2"]
+
+
+def test_the_word_that_was_clicked_last_is_the_one_that_is_removed(studio, user, tmp_path):
+    files = {f"{n}.png": pictures.pair(n, 128)[1] for n in range(2)} | {"0.txt": "rock wall", "1.txt": "brick wall"}
+    user.press("Captioned pictures")
+    user.upload(sorted(pictures.write(tmp_path / "photos", files).iterdir()))
+    user.see("summary", "Words in the captions").click()
+    for word in ("wall", "rock"):
+        user.see(".terms button", word).click()
+        expect(user.page.get_by_label("The whole word")).to_have_value(word)
+    user.press("Remove")
+    expect(user.see(".toast")).to_contain_text("1 caption changed")
+    expect(user.see(".terms button")).to_have_text(["wall 2", "brick 1"])

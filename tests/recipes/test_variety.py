@@ -81,9 +81,10 @@ def test_the_plan_counts_every_turn_and_warns_of_regularisation_that_cannot_work
     plan = studio.plan("images-starter", dataset, VARIED | {"held_out": 1})
     assert (plan.examples, plan.errors, plan.warnings) == (4 * 2 * 2, [], [])
     unweighted = studio.plan("images-starter", dataset, {"held_out": 1, "regularisation_weight": 0})
-    assert (unweighted.examples, unweighted.facts.get("Without repeats")) == (4, None)
+    assert (unweighted.examples, unweighted.facts.get("Different examples")) == (4, None)
     assert (
-        studio.plan("images-starter", dataset, {"held_out": 1, "repeats": 3}).facts["Without repeats"] == "16 examples"
+        studio.plan("images-starter", dataset, {"held_out": 1, "repeats": 3}).facts["Different examples"]
+        == "16, some used several times"
     )
     studio.datasets.edit(dataset, {"op": "regularise", "keys": [f"{n}.png" for n in range(5)]})
     assert "leaves nothing to learn" in " ".join(studio.plan("images-starter", dataset).errors)

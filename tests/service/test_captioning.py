@@ -1,11 +1,17 @@
 import gc
+import shutil
+import sys
 import threading
+import zipfile
 
 import pytest
 import torch
+import yaml
 
+from studio.data.pictures.cleaned import write_cleaned
 from studio.engine.worker import Job
 from studio.errors import Cancelled, InputError, StudioError
+from studio.progress import Progress
 from tests.support import pictures
 from tests.support.captioning import stand_in, tiny_captioner
 from tests.support.datasets import Kept
@@ -79,7 +85,7 @@ def test_the_command_writes_a_file_for_each_picture_and_leaves_the_folder_alone(
         "a.png.txt": "a house of 64\n",
         "a.jpg.txt": "a house of 65\n",
         "in here/é.txt": "a house of 66\n",
-        "own.txt": "mine\n",
+        "own.txt": "mine",
     }
     (out / "own.txt").write_text("mended")
     assert command("caption", data, "--out", out, "--all")[1]["captions"] == {}
@@ -87,6 +93,27 @@ def test_the_command_writes_a_file_for_each_picture_and_leaves_the_folder_alone(
     for inside in (data, data / "captions"):
         assert "never changed" in str(command("caption", data, "--out", inside)[1])
     assert {path: path.read_bytes() for path in data.rglob("*.*")} == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such names")
+def test_the_commands_files_can_be_copied_beside_the_pictures(studio, tmp_path, monkeypatch):
+    stand_in(monkeypatch)
+    files = {'<b> "x"?.png': photo(0), "two.png": photo(1), "two.txt": b"one\r\ntwo"}
+    studio.caption(data := pictures.write(tmp_path / "data", files), tmp_path / "out").result()
+    shutil.copytree(tmp_path / "out", data, dirs_exist_ok=True)
+    assert {path.name: path.read_bytes() for path in data.glob("*.txt")} == {
+        '<b> "x"?.txt': b"a house of 64\n",
+        "two.txt": b"one\r\ntwo",
+    }
+
+
+def test_the_download_names_masks_for_ai_toolkit(studio, tmp_path):
+    kept = Kept(studio, tmp_path, "images")
+    kept.drop({"a.png": photo(0), "b.png": photo(1), "a-masklabel.png": photo(0).convert("L")})
+    write_cleaned(kept.report(), tmp_path / "cleaned.zip", Progress())
+    with zipfile.ZipFile(tmp_path / "cleaned.zip") as archive:
+        [dataset] = yaml.safe_load(archive.read("ai-toolkit.yaml"))
+        assert f"{dataset['mask_path']}/a.png" in archive.namelist()
 
 
 def test_an_instruction_is_written_from_the_input_and_then_the_target(studio, tmp_path, monkeypatch):

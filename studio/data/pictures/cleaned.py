@@ -13,11 +13,16 @@ from studio.progress import Progress
 _README = """\
 target/ holds the finished pictures, each with its caption in a .txt file. Where the dataset has them,
 control/ holds the inputs and masks/ the loss masks, under the same names and at the same size.
-Examples marked as held out are in the same folders under val/, and regularisation pictures under regularisation/.
+Examples that you marked as held out are in the same folders under val/, and regularisation pictures under
+regularisation/.
 
 ai-toolkit: copy the entries of ai-toolkit.yaml under `datasets:` in your job's config.
 kohya sd-scripts: pass --dataset_config kohya.toml.
 Both files use paths relative to this folder, so make them absolute if you run the trainer elsewhere.
+"""
+_OF_MASKS = """
+ai-toolkit.yaml names the masks. kohya.toml does not, because sd-scripts needs a mask for every picture, and
+reads masks in place of inputs. If each picture has one, set conditioning_data_dir to them and pass --masked_loss.
 """
 _OF_SEVERAL = f"""
 Each pair has several inputs, which are in control1/, control2/ and so on. kohya reads only the first.
@@ -37,7 +42,7 @@ def _controls(count: int) -> list[str]:
 
 def _configs(report: PictureReport) -> dict[str, str]:
     kohya = ['[general]\ncaption_extension = ".txt"\nenable_bucket = true\n\n[[datasets]]\nresolution = 1024\n']
-    toolkit = []
+    toolkit, masked = [], {_folder(item, "masks") for item in report.usable if item.mask}
     for item in {
         _folder(item, "target"): item for item in report.usable if item.regularisation or not item.held_out
     }.values():
@@ -51,11 +56,15 @@ def _configs(report: PictureReport) -> dict[str, str]:
             toolkit.append("  is_reg: true\n")
         if any(other.alternatives for other in report.usable):
             kohya.append("enable_wildcard = true\n")
+        if (masks := _folder(item, "masks")) in masked:
+            toolkit.append(f"  mask_path: {masks}\n")
         if controls:
             kohya.append(f'conditioning_data_dir = "{controls[0]}"\n')
             paths = f"[{', '.join(controls)}]" if item.more_inputs else controls[0]
             toolkit.append(f"  control_path: {paths}\n")
     configs = {"kohya.toml": "".join(kohya), "ai-toolkit.yaml": "".join(toolkit), "README.md": _README}
+    if masked:
+        configs["README.md"] += _OF_MASKS
     if report.input_count > 1:
         configs["README.md"] += _OF_SEVERAL
         configs[STATEMENT] = statement([picture.reference for picture in report.usable[0].inputs])

@@ -39,7 +39,10 @@ class DiffusionSettings(LoraSettings):
     )
     prompt: str = setting("", "Default prompt", "The caption of examples that have none.", basic=True)
     trigger: str = setting(
-        "", "Trigger word", "Put before each caption, or where it says [trigger].", affects=("examples",)
+        "",
+        "Trigger word",
+        "Put before each caption, or where it says [trigger]. Empty: the dataset's.",
+        affects=("examples",),
     )
     layers: tuple[Layer, ...] = setting(
         ("attention", "projections", "feedforward", "convolutions"),

@@ -40,7 +40,7 @@ def _review_regularisation(review: Review, report: PictureReport, settings: Diff
 def review_variety(review: Review, report: PictureReport, settings: DiffusionSettings) -> None:
     epoch = turns(split(report.usable, settings.held_out)[0], settings)
     if (different := len({item.key for turn in epoch for item in turn.items})) < sum(turn.times for turn in epoch):
-        review.facts["Without repeats"] = plural(different, "example")
+        review.facts["Different examples"] = f"{different:,}, some used several times"
     _review_regularisation(review, report, settings)
     if len(settings.all_resolutions) > 1:
         review.facts["Resolutions"] = ", ".join(map(str, settings.all_resolutions))

@@ -23,7 +23,7 @@ document.addEventListener("keydown", (event) => {
   if (key === "Enter" && event.repeat) return;
   if (!captionIsMoving) moveCaption(box, key);
   // A bare second Enter would accept a caption that nobody has seen.
-  else if (typedAhead.length && !typedAhead.at(-1).moves) typedAhead.push(Object.assign((next) => moveCaption(next, key), { moves: true }));
+  else if (key !== "Enter" ? !event.repeat : typedAhead.length && !typedAhead.at(-1).moves) typedAhead.push(Object.assign((next) => moveCaption(next, key), { moves: true }));
 });
 
 function moveCaption(box, key) {

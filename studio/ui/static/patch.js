@@ -42,7 +42,7 @@ function patchChildren(old, fresh) {
   const drop = () => {
     const gone = here;
     here = here.nextSibling;
-    gone.remove();
+    old.removeChild(gone); // a form's field can hide the form's own remove()
   };
   for (const node of wanted) {
     while (here && keyOf(here) !== null && !keys.has(keyOf(here))) drop();

@@ -107,8 +107,11 @@ def start(
         reasons = some([f"{name} ({reason})" for name, reason in done.left_out.items()])
         page.say(f"{done.sentence} Left out: {reasons}." if reasons else done.sentence, "kept" if reasons else "done")
         if state.dataset == found.name and done.captions:
-            # The selected picture stays, as its caption may be half typed.
-            state.captioning, state.showing, state.page = False, UNCHECKED, -1 if state.item else 0
+            # The selected picture stays, as its caption may be half typed, and so must be among those shown.
+            editing = page.studio.datasets.examples(found, Progress())
+            selected = editing and editing.items.get(state.item)
+            showing = "all" if isinstance(selected, Item) and not selected.captioned_by else UNCHECKED
+            state.captioning, state.showing, state.page = False, showing, -1 if state.item else 0
 
     page.follow("caption", job, then)
 
@@ -173,15 +176,15 @@ def rename(
     find: str,
     text: str = "",
     tags: bool = False,
-    remove: str = "",
+    removing: str = "",
     dataset: str = "",
     created: float | None = None,
 ) -> None:
     noun = "tag" if tags else "word"
-    if not (remove or text.strip()):
+    if not (removing or text.strip()):
         raise InputError(f"Type the {noun}'s new name, or press Remove.")
-    change = {"op": f"rename_{noun}", "find": find, "text": "" if remove else text}
+    change = {"op": f"rename_{noun}", "find": find, "text": "" if removing else text}
     count = page.studio.datasets.edit(current_dataset(page, dataset, created), change, even_if_idle=False)
     page.say(f"{plural(count, 'caption')} changed." if count else f"No caption has the whole {noun} “{find}”.")
     if count:
-        page.state.term = "" if remove else text.strip().lower()
+        page.state.term = "" if removing else text.strip().lower()
