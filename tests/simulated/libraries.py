@@ -1,5 +1,6 @@
 """Has the models' libraries treat the simulated device as they treat CUDA."""
 
+import copy
 import functools
 from typing import Any
 
@@ -29,7 +30,15 @@ def _refuse_hub_kernels() -> None:
 
 def _lend_bitsandbytes(backend: device.Backend) -> None:
     """Its CPU kernels stand in for its CUDA ones, behind the same rules as torch's own."""
-    import bitsandbytes  # noqa: F401  # which defines the operators
+    import bitsandbytes  # which defines the operators
+
+    def copied(weight: Any, memo: object) -> Any:
+        """Its own way puts the data into a tensor of the CPU, which torch allows for CUDA but not for this device."""
+        new = type(weight)(weight.data.clone())
+        vars(new).update(vars(weight), quant_state=copy.deepcopy(weight.quant_state))
+        return new
+
+    bitsandbytes.nn.Params4bit.__deepcopy__ = copied
 
     _registered.append(library := torch.library.Library("bitsandbytes", "IMPL"))
     for name in ("quantize_4bit", "dequantize_4bit", "optimizer_update_8bit_blockwise", "optimizer_update_32bit"):
