@@ -17,7 +17,7 @@ from studio.presets import preset_text, trainer_of
 from studio.progress import Progress
 
 Check = Callable[[Path], None]
-CONVERTERS = {"kohya": convert_kohya, "ai-toolkit": convert_ai_toolkit}
+_CONVERTERS = {"kohya": convert_kohya, "ai-toolkit": convert_ai_toolkit}
 _SUFFIXES = (".toml", ".json", ".yaml", ".yml")
 # kohya's GUI leaves two such copies beside the weights. They count only if there is no other file, and then the newest.
 _SAVED_AT_EACH_START = re.compile(r"[-_](\d{8}-\d{6})\.(json|toml)$")
@@ -25,7 +25,7 @@ _SAVED_AT_EACH_START = re.compile(r"[-_](\d{8}-\d{6})\.(json|toml)$")
 
 def convert(text: str, name: str, places: Places) -> Conversion:
     trainer = trainer_of(text)
-    if trainer not in CONVERTERS:
+    if trainer not in _CONVERTERS:
         what = f"a configuration for {trainer}" if trainer else "not a configuration that Diptych knows"
         raise InputError(
             f"{name} is {what}. Diptych converts those of kohya's sd-scripts, its GUI and ai-toolkit. "
@@ -33,7 +33,7 @@ def convert(text: str, name: str, places: Places) -> Conversion:
         )
     if not isinstance(content := parse(text, name), dict):
         raise InputError(f"{name} must hold keys with their values. Its name must end in .toml, .json or .yaml.")
-    conversion = CONVERTERS[trainer](name, content, places)
+    conversion = _CONVERTERS[trainer](name, content, places)
     notes, problems = review_subsets(conversion.subsets)
     conversion.notes += notes
     if problems:
@@ -45,21 +45,27 @@ def convert_file(path: Path, check: Check, progress: Progress) -> Conversion:
     return convert(preset_text(path), path.name, Places(check, path.absolute().parent, progress=progress))
 
 
-def could_be_configuration(name: str) -> bool:
+def _could_be_configuration(name: str) -> bool:
     return name.lower().removesuffix(".txt").endswith(_SUFFIXES)
 
 
-def texts_among(files: Mapping[str, Path]) -> dict[str, str]:
+def _texts_among(files: Mapping[str, Path]) -> dict[str, str]:
     texts = {}
-    for name, path in files.items():
-        if could_be_configuration(name):
-            with suppress(InputError):  # such as a large table of captions
-                texts[name] = preset_text(path, name)
+    for name in filter(_could_be_configuration, files):
+        with suppress(InputError):  # such as a large table of captions
+            texts[name] = preset_text(files[name], name)
     return texts
 
 
+def configurations_near_top(files: Mapping[str, Path]) -> list[str]:
+    """Looks at only a few files, since a dataset may have a JSON file for each picture."""
+    tops = sorted(filter(_could_be_configuration, files), key=lambda name: name.count("/"))[:20]
+    texts = _texts_among({name: files[name] for name in tops})
+    return [name for name, text in texts.items() if trainer_of(text) in _CONVERTERS]
+
+
 def _configuration_among(files: Mapping[str, Path]) -> str:
-    if not (found := {name: text for name, text in texts_among(files).items() if trainer_of(text)}):
+    if not (found := {name: text for name, text in _texts_among(files).items() if trainer_of(text)}):
         raise InputError(
             "Nothing that was dropped is a configuration of kohya or ai-toolkit (.toml, .json or .yaml). "
             "Pictures and other data go on the Data tab."
@@ -75,9 +81,8 @@ def _configuration_among(files: Mapping[str, Path]) -> str:
 
     leading = [name for name in found if not is_named_by_another(name)] or list(found)
     saved = {name: at[1] for name in leading if (at := _SAVED_AT_EACH_START.search(name))}
-    leading = [name for name in leading if name not in saved] or [
-        max(saved, key=lambda n: (saved[n], n.endswith("json")))
-    ]
+    if not (leading := [name for name in leading if name not in saved]):
+        return max(saved, key=lambda name: (saved[name], name.endswith("json")))
     if len(leading) > 1:
         raise InputError(
             f"Several configurations were dropped: {some(leading)}. "

@@ -15,7 +15,7 @@ from studio.errors import InputError
 from studio.files import digest_of, safe_name, staged
 from studio.foreign.conversion import Conversion
 from studio.foreign.dataset import as_source
-from studio.foreign.read import CONVERTERS, convert_dropped, convert_file, could_be_configuration, texts_among
+from studio.foreign.read import configurations_near_top, convert_dropped, convert_file
 from studio.home import Workspace
 from studio.presets import Preset, preset_files, preset_path, preset_text, read_preset, trainer_of
 from studio.progress import Progress
@@ -58,9 +58,7 @@ def as_used(conversion: Conversion, dataset: Dataset | None) -> Conversion:
 
 
 def configurations_among(uploads: Sequence[Upload]) -> list[str]:
-    """Looks at a few files near the top, since a dataset may have a JSON file for each picture."""
-    tops = sorted((one for one in uploads if could_be_configuration(one[0])), key=lambda one: one[0].count("/"))
-    return [name for name, text in texts_among(dict(tops[:20])).items() if trainer_of(text) in CONVERTERS]
+    return configurations_near_top(dict(uploads))
 
 
 @contextmanager

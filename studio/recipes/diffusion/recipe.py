@@ -116,14 +116,16 @@ class DiffusionRecipe(ListingRecipe[S, PictureReport]):
     def review(self, report: PictureReport | None, settings: S, device: DeviceInfo | None) -> Review:
         review = Review()
         review_models(review, settings, self.paired, self.controlnet(settings), device, self.inputs(report, settings))
-        if report:
-            review_data(review, report, settings)
-            review_captions(review, report, settings)
-            review_variety(review, report, settings)
-        if report and settings.base != bases.STARTER and (traits := _traits(settings)):
+        if not report:
+            return review
+        review_data(review, report, settings)
+        review_captions(review, report, settings)
+        review_variety(review, report, settings)
+        traits = _traits(settings)
+        if traits and settings.base != bases.STARTER:
             caption_bytes = traits.caption_values * (memory.bytes_a_value(settings, device) if device else 2)
             review_variants(review, report, settings, caption_bytes)
-        if report and (traits := _traits(settings)) and traits.least_input_side:
+        if traits and traits.least_input_side:
             review_input_sizes(review, report, traits, settings.all_resolutions[0], self.inputs(report, settings))
         return review
 

@@ -1,15 +1,13 @@
 """The images recipe's settings."""
 
 from studio.recipes.diffusion.settings import DiffusionSettings
-from studio.settings import setting
+from studio.settings import restated, setting
 
 
 class ImagesSettings(DiffusionSettings):
     heading = "Captions"
 
-    trigger: str = setting(
-        "", "Trigger word", "Put before each caption, or where it says [trigger]. Empty: the dataset's.", basic=True
-    )
+    trigger: str = restated(DiffusionSettings, "trigger", basic=True)
     prompt: str = setting("", "Default prompt", "The caption of pictures that have none.")
     caption_dropout: float = setting(
         0.05, "Caption dropout", "Share of examples trained without their caption.", ge=0, lt=1

@@ -20,10 +20,11 @@ document.addEventListener("keydown", (event) => {
   if (captionIsMoving && key === "a" && (event.ctrlKey || event.metaKey)) typedAhead.push((next) => next.select());
   if (!CAPTION_STEPS[key]) return;
   event.preventDefault();
-  if (key === "Enter" && event.repeat) return;
-  if (!captionIsMoving) moveCaption(box, key);
+  if (event.repeat && (key === "Enter" || captionIsMoving)) return;
+  if (!captionIsMoving) return moveCaption(box, key);
   // A bare second Enter would accept a caption that nobody has seen.
-  else if (key !== "Enter" ? !event.repeat : typedAhead.length && !typedAhead.at(-1).moves) typedAhead.push(Object.assign((next) => moveCaption(next, key), { moves: true }));
+  const followsTyping = typedAhead.length > 0 && !typedAhead.at(-1).moves;
+  if (key !== "Enter" || followsTyping) typedAhead.push(Object.assign((next) => moveCaption(next, key), { moves: true }));
 });
 
 function moveCaption(box, key) {
