@@ -8,7 +8,9 @@ class Visitor:
     """A client of the studio under test, over real HTTP, that sends whatever it is told to."""
 
     def __init__(self, site, role=None):
-        self.http = httpx.Client(base_url=site.address, trust_env=False, timeout=120)
+        # The server closes a connection after five idle seconds, and httpx does not retry a request that meets this.
+        fresh = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(base_url=site.address, trust_env=False, timeout=120, limits=fresh)
         if role and site.logins:
             self.sign_in(role, site.logins.passwords[role]).raise_for_status()
         components = self.http.get("config").json()["components"] if role else [{"id": 1, "type": "html"}]
