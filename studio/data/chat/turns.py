@@ -9,8 +9,12 @@ from typing import Any
 
 from studio.data.text_files import is_blank, unused_fields
 
-Turns = list[dict[str, str]]
-"""Each has a `role` and a `content`. Plain text is one turn with the role TEXT."""
+Turns = list[dict[str, Any]]
+"""Each has a `role` and a `content`. Plain text is one turn with the role TEXT.
+
+An answer may also have `reasoning_content` and `tool_calls`, each call with a `name` and its `arguments`. A question
+may have `images`. The first turn holds the `tools` that the whole conversation is offered.
+"""
 TEXT = "text"
 CONTEXT_ONLY = {"weight": "0"}
 """Added to an answer that the model sees and is not trained on."""
@@ -48,6 +52,10 @@ class Remarks:
     kinds: set[str] = field(default_factory=set)
     joins_lists: bool = False
     """The user has said that a list of texts is one answer's lines."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """The roles that the user has given to speakers, by their names as the file spells them."""
+    speakers: list[str] = field(default_factory=list)
+    """Whoever has a turn in the row."""
 
 
 def flag(value: Any) -> bool | None:
@@ -120,8 +128,8 @@ def _turn(turn: Any, position: int, remarks: Remarks) -> Turns:
         return [{"role": _SIDES[key], "content": text_of(cells[key], remarks)} for key in sides]
     if not named:
         raise BadRowError("has a turn without a role", "with an unknown role")
-    if not (role := role_of(cells[named])):
-        raise BadRowError(f"has a turn by '{str(cells[named])[:40]}', an unknown role", "with an unknown role")
+    remarks.speakers.append(speaker := str(cells[named]).strip())
+    role = remarks.roles.get(speaker) or role_of(speaker)
     held = next((key for key in _CONTENT_FIELDS if key in cells), "")
     flags = {key: on for key in WEIGHTS if (on := flag(cells.get(key))) is not None}
     if (masked := flag(cells.get("masked"))) is not None:
@@ -133,7 +141,10 @@ def _turn(turn: Any, position: int, remarks: Remarks) -> Turns:
 
 
 def listed_turns(listed: list[Any], remarks: Remarks) -> Turns:
-    return [turn for position, one in enumerate(listed) for turn in _turn(one, position, remarks)]
+    turns = [turn for position, one in enumerate(listed) for turn in _turn(one, position, remarks)]
+    if strange := [name for name in remarks.speakers if name not in remarks.roles and not role_of(name)]:
+        raise BadRowError(f"has a turn by '{strange[0][:40]}', an unknown role", "with an unknown role")
+    return turns
 
 
 def _is_turn(value: Any) -> bool:

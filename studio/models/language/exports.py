@@ -1,7 +1,6 @@
 """Writes a chat LoRA as a peft folder or merged into its base, and reads it back with the stock loaders."""
 
 import copy
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ from studio.models.adapters import detach, starts_at_zero
 from studio.models.export_checks import check_prediction, distance, save_finite, verifying
 from studio.models.language import facts, merging
 from studio.models.language.adapted import Adapted
-from studio.models.language.template import MARK, Template, open_template
+from studio.models.language.modelfile import modelfile
+from studio.models.language.template import Template, open_template
 
 Logits = Callable[[Any], torch.Tensor]
 """A model's, for one fixed conversation."""
@@ -42,7 +42,7 @@ def write_peft(
     config = copy.copy(adapted.wrapper.peft_config["default"])
     config.base_model_name_or_path, config.inference_mode = base, True
     config.save_pretrained(path)
-    template.tokenizer.save_pretrained(path)
+    template.save(path)
     trained = logits(adapted.model)
     rounding = _rounding(dtype, adapted.dtype)
     # The least change rounds every later value anew, and how far that moves a prediction depends on the model.
@@ -59,28 +59,9 @@ def write_peft(
         return [*checks, _check_template(path, template, adapted.trust_code)]
 
 
-def modelfile(template: Template, context: int) -> str:
-    """For Ollama, whose templates are in Go's language: the text between the turns is read off the model's own."""
-
-    def between(*roles: str) -> list[str]:
-        text = template.render([{"role": role, "content": MARK} for role in roles], prompt=True)
-        text = text.removeprefix(template.tokenizer.bos_token) if template.adds_start else text  # Ollama adds that
-        return [re.sub(r"\{\{|\}\}", r'{{ "\g<0>" }}', piece) for piece in text.split(MARK)]
-
-    start, asked, answered, prompt = between("user", "assistant", "user")
-    with_system = between("system", "user")
-    system = "{{ .System }}".join(with_system[:2]) if len(with_system) == 3 else start
-    text = (
-        f"{{{{ if .System }}}}{system}{{{{ else }}}}{start}{{{{ end }}}}"
-        '{{ range $i, $_ := .Messages }}{{ if eq .Role "user" }}{{ .Content }}'
-        f"{{{{ if eq (len (slice $.Messages $i)) 1 }}}}{prompt}{{{{ else }}}}{asked}{{{{ end }}}}"
-        f'{{{{ else if eq .Role "assistant" }}}}{{{{ .Content }}}}{answered}{{{{ end }}}}{{{{ end }}}}'
-    )
-    stops = "".join(f'PARAMETER stop "{token}"\n' for token in template.stop_tokens)
-    return f'FROM .\nTEMPLATE """{text}"""\n{stops}PARAMETER num_ctx {context}\n'
-
-
-def write_merged(adapted: Adapted, template: Template, dtype: torch.dtype, path: Path, logits: Logits) -> list[str]:
+def write_merged(
+    adapted: Adapted, template: Template, dtype: torch.dtype, path: Path, logits: Logits, system: str = ""
+) -> list[str]:
     trained = logits(adapted.model)
     with adapted.wrapper.disable_adapter():
         bare = logits(adapted.model)
@@ -94,9 +75,9 @@ def write_merged(adapted: Adapted, template: Template, dtype: torch.dtype, path:
         *dict.fromkeys(template.stop_ids + ([stated] if isinstance(stated, int) else stated))
     ]
     model.save_pretrained(path)
-    template.tokenizer.save_pretrained(path)
+    template.save(path)
     context = min(facts.reach(model.config.to_dict()), 4096)
-    (path / "Modelfile").write_text(modelfile(template, context), "utf-8", newline="\n")
+    (path / "Modelfile").write_text(modelfile(template, context, system), "utf-8", newline="\n")
     merging.move_weights(model, adapted.device, adapted.dtype)
     stored = logits(model)
     merging.round_otherwise(model, expected, rounding := _rounding(dtype, adapted.dtype))

@@ -54,6 +54,9 @@ class Template:
         self.stop_ids: list[int] = tokenizer.convert_tokens_to_ids(self.stop_tokens)
         self.adds_start = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
 
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save_pretrained(folder)
+
     def render(self, turns: Turns, prompt: bool = False) -> str:
         """With `prompt`, it ends where the assistant's next answer starts."""
         try:

@@ -1,18 +1,16 @@
 """Inspects conversations as the model will see them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from studio.data.chat.logs import Speaker
-from studio.data.chat.model import MESSAGE, JoinAnswers, Row, about
-from studio.data.chat.read import duplicate_findings, read_conversations
+from studio.data.chat.listing import ConversationListing
+from studio.data.chat.model import Row, about
+from studio.data.chat.read import duplicate_findings
 from studio.data.chat.turns import TEXT, Turns, is_trained
-from studio.data.edits import Columns, Mark
-from studio.data.listing import Detail, Listing, Span, histogram
+from studio.data.listing import Detail, Span, histogram
 from studio.data.report import Finding, some
 from studio.data.source import Source
 from studio.data.text_files import held_out_by_name
@@ -37,28 +35,13 @@ def with_system(turns: Turns, system: str) -> Turns:
 
 
 @dataclass(kw_only=True)
-class ChatReport(Listing[Row]):
-    noun = "row"
-    checked = "bad rows, duplicates, and rows that are cut off or have nothing to train on"
-    edit_kinds = (Mark, Columns, Speaker, JoinAnswers)
-    roles: ClassVar[Mapping[str, str]] = {
-        "prompt": "Question",
-        "input": "Added to the question",
-        "response": "Answer",
-        "system": "System prompt",
-        "messages": "Or a whole conversation",
-        TEXT: "Or plain text",
-    }
-
+class ChatReport(ConversationListing):
     settings: ChatSettings
     template: Template | None = None
     lengths: dict[str, int] = field(default_factory=dict)
     """In tokens, before cutting."""
     longest: list[int] = field(default_factory=list)
     """The training rows' lengths as trained, longest first."""
-
-    def units(self, entry: Row) -> Mapping[str, int]:
-        return {self.noun: 1, MESSAGE: entry.messages} if entry.messages else {self.noun: 1}
 
     def detail(self, entry: Row) -> Detail:
         turns = with_system(entry.turns, self.settings.system)
@@ -148,12 +131,8 @@ def _template(report: ChatReport) -> Template | None:
 
 
 def inspect_chat(source: Source, settings: ChatSettings, progress: Progress) -> ChatReport:
-    read = read_conversations(source, settings.columns, progress)
-    report = ChatReport(layout=read.layout, entries=read.rows, findings=read.findings, settings=settings)
-    report.ledger, report.tables = read.ledger, read.tables
-    usual = dict(read.readings.most_common(1)[0][0]) if read.readings else {}
-    report.columns, report.mapping = list(read.columns), {role: usual.get(role, "") for role in report.roles}
-    report.replay(source.edits, source.files, source.batches)
+    report = ChatReport(entries=[], settings=settings)
+    report.read(source, settings.columns, progress)
     if report.entries and (template := _template(report)):
         report.template = template
         _tokenise(report, template, progress)

@@ -1,6 +1,7 @@
 """Trains, scores, previews and exports a chat LoRA."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -12,20 +13,19 @@ import torch
 from studio.data.chat.turns import TEXT, Turns, is_trained
 from studio.data.listing import read_parts
 from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
-from studio.engine.devices import DTYPES
 from studio.errors import InputError
-from studio.models.adapter_spec import TITLES, AdapterSpec
+from studio.models.adapter_spec import AdapterSpec
 from studio.models.blocks import checkpoint_blocks, repeated_blocks
-from studio.models.language import exports, facts, losses
+from studio.models.language import facts, losses
 from studio.models.language.adapted import Adapted
 from studio.models.language.answering import answer
 from studio.models.language.template import Tokens, open_template
 from studio.models.pretrained import look_up, with_weights
+from studio.recipes.chat.exporting import Export
 from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatOptions, ChatSettings
-from studio.recipes.common import adapter_groups, seed_sampling, write_card, write_text
+from studio.recipes.common import adapter_groups, seed_sampling, write_text
 from studio.runs.previews import write_texts
-from studio.settings import public_name
 
 MOST_SCORED = 500
 
@@ -44,6 +44,13 @@ class ChatTask(Task):
 
     def _turns(self, row: dict[str, Any]) -> Turns:
         return with_system(row["turns"], self.settings.system)
+
+    @cached_property
+    def system(self) -> str:
+        """The system prompt that most rows were trained under, which the result needs to behave as it was taught."""
+        firsts = (self._turns(row)[0] for row in self.data["training"])
+        prompts = Counter(turn["content"] if turn["role"] == "system" else "" for turn in firsts)
+        return self.settings.system or next((one for one, count in prompts.items() if 2 * count > prompts.total()), "")
 
     def _encoded(self, part: str) -> list[Tokens]:
         encoded = []
@@ -147,37 +154,16 @@ class ChatTask(Task):
 
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         probe = self.template.encode(self._turns((self.data["held_out"] or self.data["training"])[0])).ids[:128]
-
-        def logits(model: Any) -> torch.Tensor:
-            with self.context.device.autocast():
-                found: torch.Tensor = model(input_ids=torch.tensor([probe], device=self.device)).logits.float()
-            return found
-
-        name, base = f"{self.context.run.name}-{format}", public_name(self.settings.base)
-        lines = ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
-        if format == "peft":
-            checks = exports.write_peft(self.adapted, self.template, base, DTYPES[precision], folder / name, logits)
-            lines += ["from peft import PeftModel", "", f"base = AutoModelForCausalLM.from_pretrained({base!r})"]
-            lines.append(f"model = PeftModel.from_pretrained(base, {name!r})")
-        else:
-            checks = exports.write_merged(self.adapted, self.template, DTYPES[precision], folder / name, logits)
-            lines += ["", f"model = AutoModelForCausalLM.from_pretrained({name!r})"]
-        lines += [
-            f"tokenizer = AutoTokenizer.from_pretrained({name!r})",
-            f"turns = {with_system([{'role': 'user', 'content': 'Hello!'}], self.settings.system)!r}",
-            'asked = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")',
-            f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
-            'print(tokenizer.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens=True))',
-        ]
-        write_card(self.context, step, folder, f"A chat {TITLES[self.settings.adapter]} for {base}.", lines, checks)
-        return name, checks
+        return Export(self.context, self.adapted, self.template, self.system, probe).write(
+            format, precision, step, folder
+        )
 
     def apply(self, inputs: Sequence[str], options: ChatOptions, folder: Path) -> list[Path]:
         model, outputs = self.model(), []
         for text in self.progress.each("Answering", inputs):
             said = [*options.earlier[len(options.earlier) % 2 :], text]
             turns = [{"role": ("user", "assistant")[index % 2], "content": one} for index, one in enumerate(said)]
-            opening = self.template.opening(with_system(turns, self.settings.system))
+            opening = self.template.opening(with_system(turns, self.system))
             if (room := min(options.max_tokens, self.reach - len(opening))) < 1:
                 raise InputError(
                     f"The conversation has {len(opening):,} tokens, and the base reads {self.reach:,}. Start anew."

@@ -1,0 +1,60 @@
+"""Writes a chat run's export in the format asked for, with its card."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from studio.engine.contract import Context
+from studio.engine.devices import DTYPES
+from studio.models.adapter_spec import TITLES
+from studio.models.language import exports
+from studio.models.language.adapted import Adapted
+from studio.models.language.template import Template
+from studio.recipes.chat.report import with_system
+from studio.recipes.chat.settings import ChatSettings
+from studio.recipes.common import write_card
+from studio.settings import public_name
+
+
+@dataclass(frozen=True)
+class Export:
+    context: Context[ChatSettings]
+    adapted: Adapted
+    template: Template
+    system: str
+    """The system prompt that it was trained under."""
+    probe: list[int]
+    """The tokens on which the stored model's prediction is compared with the trained one's."""
+
+    def write(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        def logits(model: Any) -> torch.Tensor:
+            with self.context.device.autocast():
+                found: torch.Tensor = model(
+                    input_ids=torch.tensor([self.probe], device=self.context.device.kind)
+                ).logits.float()
+            return found
+
+        name, base = f"{self.context.run.name}-{format}", public_name(self.context.settings.base)
+        lines = ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
+        if format == "peft":
+            checks = exports.write_peft(self.adapted, self.template, base, DTYPES[precision], folder / name, logits)
+            lines += ["from peft import PeftModel", "", f"base = AutoModelForCausalLM.from_pretrained({base!r})"]
+            lines.append(f"model = PeftModel.from_pretrained(base, {name!r})")
+        else:
+            checks = exports.write_merged(
+                self.adapted, self.template, DTYPES[precision], folder / name, logits, self.system
+            )
+            lines += ["", f"model = AutoModelForCausalLM.from_pretrained({name!r})"]
+        lines += [
+            f"tokenizer = AutoTokenizer.from_pretrained({name!r})",
+            f"turns = {with_system([{'role': 'user', 'content': 'Hello!'}], self.system)!r}",
+            'asked = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")',
+            f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
+            'print(tokenizer.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens=True))',
+        ]
+        write_card(
+            self.context, step, folder, f"A chat {TITLES[self.context.settings.adapter]} for {base}.", lines, checks
+        )
+        return name, checks
