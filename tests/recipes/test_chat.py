@@ -180,7 +180,6 @@ def test_the_plan_counts_what_is_trained_and_refuses_what_cannot_be(studio, chat
     assert plan.trainable_parameters == sum(weight.numel() for weight in result(run).values())
 
     assert "vision model" in studio.plan("chat-smol", rows, {"base": small("clip")}).errors[0]
-    assert "vision model" in studio.plan("chat-smol", rows, {"base": "openbmb/MiniCPM-V-4.6"}).errors[0]
     assert studio.plan("chat-minicpm-1b", rows).download_bytes == 2 * 1_080_632_832
     assert "trust_remote_code" in studio.plan("chat-minicpm-8b", rows).errors[0]
     assert studio.plan("chat-minicpm-8b", rows, {"trust_remote_code": True}).status == "valid"

@@ -1,4 +1,4 @@
-"""A causal language model with an adapter on every linear layer but its head."""
+"""A language model with an adapter on every linear layer but its head. A vision part stays as it is."""
 
 from functools import cached_property
 from pathlib import Path
@@ -7,11 +7,19 @@ from typing import Any
 import torch
 
 from studio import card
-from studio.models import adapters
+from studio.models import adapters, model_files
 from studio.models.adapter_spec import AdapterSpec, Kind
+from studio.models.language import facts
 from studio.models.libraries import IMPORTING, transformers
-from studio.models.pretrained import load_whole
+from studio.models.pretrained import CONFIG, load_whole
 from studio.models.quantisation import quantise
+
+
+def _beside_language(config: dict[str, Any]) -> list[str]:
+    """The names of the linear layers that keep their precision: the head, the vision part and its connector."""
+    model = facts.skeleton(config)
+    adapted = facts.linear_layers(model)
+    return [name for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear) and name not in adapted]
 
 
 class Adapted:
@@ -20,22 +28,36 @@ class Adapted:
         self.wrapper: Any = None
         """peft's, while an adapter is attached."""
 
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The base's, as it is published."""
+        return model_files.read_config(self.folder / CONFIG)
+
+    @property
+    def sees(self) -> bool:
+        return facts.sees(self.config)
+
     def read(self, folder: Path, **options: Any) -> Any:
+        config = model_files.read_config(folder / CONFIG)
         with IMPORTING:
-            kind = transformers.AutoModelForCausalLM
+            kind = getattr(transformers, facts.auto_class(config))
         return load_whole(kind, folder, trust_remote_code=self.trust_code, **options).requires_grad_(False).eval()
 
     def load(self, folder: Path) -> Any:
         options: dict[str, Any] = {"dtype": self.dtype}
-        with IMPORTING:
-            if self.frozen == "4bit":  # quantised as it is read, so the whole model is never in memory
-                options["device_map"] = {"": card.current() if card.is_card(self.device) else self.device}
+        if self.frozen == "4bit":  # quantised as it is read, so the whole model is never in memory
+            options["device_map"] = {"": card.current() if card.is_card(self.device) else self.device}
+            skipped = _beside_language(self.config) if self.sees else None
+            with IMPORTING:
                 options["quantization_config"] = transformers.BitsAndBytesConfig(
-                    load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=self.dtype
+                    load_in_4bit=True,
+                    bnb_4bit_quant_type="nf4",
+                    bnb_4bit_compute_dtype=self.dtype,
+                    llm_int8_skip_modules=skipped,
                 )
         model = self.read(folder, **options)
         if self.frozen == "fp8":
-            quantise(model.base_model, "fp8", self.device)
+            quantise(facts.language_part(model), "fp8", self.device)
         return model if self.frozen == "4bit" else model.to(self.device)
 
     @cached_property
@@ -48,7 +70,8 @@ class Adapted:
 
     def attach(self, rank: int, alpha: float, dropout: float, kind: Kind = "lora", factor: int | None = None) -> None:
         spec = AdapterSpec(rank, alpha, dropout, kind, factor)
-        self.wrapper = adapters.attach(self.model, spec, "all-linear", task_type="CAUSAL_LM").eval()
+        layers = facts.linear_layers(self.model) if self.sees else "all-linear"
+        self.wrapper = adapters.attach(self.model, spec, layers, task_type="CAUSAL_LM").eval()
 
     def detach(self, merge: bool = False) -> Any:
         """Returns the model. Merged, it is no longer the base, so the next use loads that again."""

@@ -1,8 +1,8 @@
 """Whether a model can be trained as a chat model, and how large it is."""
 
+import copy
 import functools
 import json
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from studio.errors import InputError
 from studio.models.adapter_spec import TITLES, AdapterSpec, LayerShapes, layer_shape
 from studio.models.pretrained import ModelInfo
 
-_SEES = re.compile(r"[-_](v|vl|vlm|vision|omni)([-_]|$)|llava|vlm|minicpm-o", re.IGNORECASE)
+_VISION = {"vision_config", "visual", "image_token_id", "num_channels"}
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
@@ -29,6 +29,8 @@ class Shape:
     """Of those that get an adapter."""
     is_transposed: bool = False
     """Like GPT-2, it keeps its weights in transformers' Conv1D layers."""
+    vision: int = 0
+    """How many of the parameters are in a vision part and its connector, which are never quantised."""
 
 
 def _llama(layers: int, width: int, queries: int, keys: int, feedforward: int, vocabulary: int, tied: bool) -> Shape:
@@ -48,13 +50,53 @@ KNOWN = {
 _REMOTE_CODE = {"openbmb/MiniCPM4.1-8B"}
 
 
-def _native_class(config: dict[str, Any]) -> str | None:
+def _auto_classes() -> Any:
     from studio.models.libraries import IMPORTING
 
     with IMPORTING:
-        from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        from transformers.models.auto import modeling_auto
 
-    name: str | None = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.get("model_type"))
+    return modeling_auto
+
+
+def sees(config: dict[str, Any]) -> bool:
+    """Whether it is a vision-language model that transformers runs itself, and whose language part works alone."""
+    text = config.get("text_config") or {}
+    if "vision_config" not in config or config.get("is_encoder_decoder") or text.get("is_encoder_decoder"):
+        return False
+    return config.get("model_type") in _auto_classes().MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+
+def auto_class(config: dict[str, Any]) -> str:
+    """The name of the class of transformers that loads it."""
+    return "AutoModelForImageTextToText" if sees(config) else "AutoModelForCausalLM"
+
+
+def language_part(model: Any) -> Any:
+    """The layers between the tokens and the head. Of a vision-language model, that leaves out what reads pictures."""
+    return model.get_decoder() if hasattr(model.config, "vision_config") else model.base_model
+
+
+def linear_layers(model: Any) -> dict[str, Any]:
+    """Those that get an adapter, by their names in the whole model."""
+    import torch
+
+    inside = set(language_part(model).modules()) - {model.get_output_embeddings()}
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if layer in inside and (isinstance(layer, torch.nn.Linear) or hasattr(layer, "nf"))
+    }
+
+
+def _text_config(config: dict[str, Any]) -> dict[str, Any]:
+    return config | (config.get("text_config") or {})
+
+
+def _native_class(config: dict[str, Any]) -> str | None:
+    auto = _auto_classes()
+    names = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES if sees(config) else auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    name: str | None = names.get(config.get("model_type"))
     return name
 
 
@@ -79,12 +121,13 @@ def check_remote_code(model: ModelInfo) -> None:
 
 def reach(config: dict[str, Any]) -> int:
     """The most tokens that it reads."""
-    return int(config.get("max_position_embeddings") or config.get("n_positions") or 10**9)
+    text = _text_config(config)
+    return int(text.get("max_position_embeddings") or text.get("n_positions") or 10**9)
 
 
 def adapter_problem(model: ModelInfo, shape: Shape | None, spec: AdapterSpec) -> str:
     """Why peft cannot give this model this kind of adapter. Empty if it can."""
-    if spec.kind != "lora" and any(model.config.get(key) for key in _EXPERTS):
+    if spec.kind != "lora" and any(_text_config(model.config).get(key) for key in _EXPERTS):
         why = "is a mixture of experts"
     elif spec.kind == "lokr" and shape and shape.is_transposed:
         why = "has layers of GPT-2's kind"
@@ -95,11 +138,12 @@ def adapter_problem(model: ModelInfo, shape: Shape | None, spec: AdapterSpec) ->
 
 def check_is_chat_model(model: ModelInfo) -> None:
     config = model.config
-    sees = {"vision_config", "visual", "image_token_id", "num_channels"} & config.keys()
-    if sees or (not model.folder and _SEES.search(model.name)):
+    if sees(config):
+        return
+    if _VISION & config.keys():
         raise InputError(
-            f"{model.name} is a vision model: it expects pictures, and the chat recipe trains on text alone. "
-            "Choose a text-only causal language model."
+            f"{model.name} is a vision model, but not one that transformers can chat with by itself. "
+            "Choose a causal language model, or a vision-language model that needs no code of its own."
         )
     stated = config.get("architectures") or []
     native = _native_class(config) if config else None
@@ -109,19 +153,27 @@ def check_is_chat_model(model: ModelInfo) -> None:
         raise InputError(f"{model.name} is a {what}, not a causal language model that transformers knows.")
 
 
-@functools.lru_cache(16)
-def _built_shape(name: str, stated: str) -> Shape:
+def skeleton(config: dict[str, Any]) -> Any:
+    """A model that transformers runs itself, with shapes but no weights."""
     import torch
 
     from studio.models.libraries import IMPORTING, transformers
 
     with IMPORTING:
-        kind = getattr(transformers, name)
+        kind = getattr(transformers, _native_class(config) or "")
     # Not through from_config, which changes the whole process's default dtype while a run may be training.
     with torch.device("meta"):
-        model = kind(config := kind.config_class.from_dict(json.loads(stated)))
+        return kind(kind.config_class.from_dict(copy.deepcopy(config)))
+
+
+@functools.lru_cache(16)
+def _built_shape(stated: str) -> Shape:
+    model = skeleton(json.loads(stated))
+    config = model.config
     head, table = model.get_output_embeddings(), model.get_input_embeddings()
-    linear = [m for m in model.modules() if m is not head and (isinstance(m, torch.nn.Linear) or hasattr(m, "nf"))]
+    linear, language = linear_layers(model).values(), {*language_part(model).parameters(), *head.parameters()}
+    vision = sum(p.numel() for p in model.parameters() if p not in language) if hasattr(config, "vision_config") else 0
+    config = config.get_text_config()
     vocabulary, width = table.weight.shape
     feedforward = getattr(config, "intermediate_size", None)
     return Shape(
@@ -134,6 +186,7 @@ def _built_shape(name: str, stated: str) -> Shape:
         vocabulary,
         Counter(layer_shape(layer.weight.shape[:: -1 if hasattr(layer, "nf") else 1]) for layer in linear),
         any(hasattr(layer, "nf") for layer in linear),
+        vision,
     )
 
 
@@ -142,8 +195,8 @@ def shape_of(model: ModelInfo) -> Shape | None:
     if not (config := model.config):
         return KNOWN.get(model.name)
     try:
-        if native := _native_class(config):
-            return _built_shape(native, json.dumps(config))
+        if _native_class(config):
+            return _built_shape(json.dumps(config))
         width, heads = config["hidden_size"], config["num_attention_heads"]
         keys = width // heads * config.get("num_key_value_heads", heads)
         rest = config["intermediate_size"], config["vocab_size"], config.get("tie_word_embeddings", False)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from studio.errors import is_out_of_memory
 from studio.models.blocks import to_device
+from studio.models.language.facts import language_part
 from studio.models.language.packing import ATTENTION, pack_rows
 from studio.models.language.template import Tokens
 
@@ -40,13 +41,13 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
 
 
 def packed_loss(model: Any, rows: Sequence[Tokens], device: str) -> Tensor:
-    packed = pack_rows(rows, device)
+    packed, language = pack_rows(rows, device), language_part(model)
     # A mask with four dimensions is passed on untouched, so none is built.
     unused = packed.tokens.new_ones(1, 1, 1, 1, dtype=torch.bool)
-    states = model.base_model(
+    states = language(
         input_ids=packed.tokens, position_ids=packed.positions, attention_mask=unused, use_cache=False, packed=packed
     )[0]
-    if packed.attended != model.config.num_hidden_layers:
+    if packed.attended != language.config.num_hidden_layers:
         raise NotImplementedError("some of its layers mix tokens by other means than attention")
     loss: Tensor = _ChunkedCrossEntropy.apply(states[0, packed.sources], model.get_output_embeddings(), packed.targets)  # type: ignore[no-untyped-call]
     return loss
@@ -71,7 +72,7 @@ def _probe(model: Any, device: str) -> str:
     ids = torch.randint(16, (16,), generator=torch.Generator().manual_seed(0)).tolist()
     rows = [Tokens(row, [False] + [True] * (len(row) - 1)) for row in (ids, ids[:4] + ids[5:], ids[3:9])]
     expected = float(padded_loss(model, rows, device))
-    model.config._attn_implementation = ATTENTION
+    language_part(model).config._attn_implementation = ATTENTION
     try:
         error = abs(float(packed_loss(model, rows, device)) - expected) / expected
     except NotImplementedError as refusal:
@@ -88,7 +89,7 @@ def _probe(model: Any, device: str) -> str:
 @torch.no_grad()
 def enable_packing(model: Any, longest: int, device: str) -> str:
     """Returns why the model has to be padded instead, if it does."""
-    config = model.config
+    config = language_part(model).config
     if (stock := config._attn_implementation) != "sdpa":
         return "it has its own kind of attention"
     if (getattr(config, "sliding_window", None) or getattr(config, "attention_chunk_size", None) or longest) < longest:

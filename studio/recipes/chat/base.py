@@ -30,7 +30,8 @@ def peak_memory(report: ChatReport | None, settings: ChatSettings, device: Devic
         return None
     width = memory.bytes_a_value(settings, device)
     linear = memory.QUANTISED_BYTES.get(settings.frozen_weights, width)
-    weights = shape.embeddings * width + (shape.parameters - shape.embeddings) * linear
+    unquantised = shape.embeddings + shape.vision
+    weights = unquantised * width + (shape.parameters - unquantised) * linear
     rows = report.longest[: settings.at_once] if report else [settings.max_length] * settings.at_once
     tokens = sum(rows) if settings.packing else len(rows) * max(rows, default=0)
     # What one layer keeps of a token for the backward pass; checkpointed, it keeps only its input.

@@ -11,6 +11,7 @@ from studio.engine.devices import DTYPES
 from studio.models.adapter_spec import TITLES
 from studio.models.language import exports
 from studio.models.language.adapted import Adapted
+from studio.models.language.loading_code import loading_code
 from studio.models.language.template import Template
 from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatSettings
@@ -37,16 +38,13 @@ class Export:
             return found
 
         name, base = f"{self.context.run.name}-{format}", public_name(self.context.settings.base)
-        lines = ["from transformers import AutoModelForCausalLM, AutoTokenizer"]
+        lines = loading_code(self.adapted.config, name, base if format == "peft" else None)
         if format == "peft":
             checks = exports.write_peft(self.adapted, self.template, base, DTYPES[precision], folder / name, logits)
-            lines += ["from peft import PeftModel", "", f"base = AutoModelForCausalLM.from_pretrained({base!r})"]
-            lines.append(f"model = PeftModel.from_pretrained(base, {name!r})")
         else:
             checks = exports.write_merged(
                 self.adapted, self.template, DTYPES[precision], folder / name, logits, self.system
             )
-            lines += ["", f"model = AutoModelForCausalLM.from_pretrained({name!r})"]
         lines += [
             f"tokenizer = AutoTokenizer.from_pretrained({name!r})",
             f"turns = {with_system([{'role': 'user', 'content': 'Hello!'}], self.system)!r}",
