@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from studio.data.chat.extras import with_extras, with_tools_first
 from studio.data.chat.logs import as_turns, text_log
 from studio.data.chat.turns import (
     CUSTOMERS,
@@ -16,6 +17,7 @@ from studio.data.chat.turns import (
     listed_turns,
     parsed_cell,
     role_of,
+    says_something,
     text_of,
     turns_of,
 )
@@ -105,7 +107,7 @@ def _asked(row: Mapping[str, Any], mapping: Mapping[str, str], remarks: Remarks)
 
 
 def _has_question(turns: Turns) -> bool:
-    return any(turn["role"] == "user" and turn["content"] for turn in turns)
+    return any(turn["role"] == "user" and says_something(turn) for turn in turns)
 
 
 def _spoken(row: Mapping[str, Any], mapping: Mapping[str, str], remarks: Remarks) -> Turns:
@@ -137,8 +139,10 @@ def _spoken(row: Mapping[str, Any], mapping: Mapping[str, str], remarks: Remarks
 
 def finished(turns: Turns, remarks: Remarks) -> Turns:
     """The turns up to the last answer that is trained on."""
+    if turns and "tools" in turns[0] and not turns[0]["content"] and len(turns) > 1:
+        turns[1]["tools"] = turns[0].pop("tools")
     turns = [turn for turn in turns if turn["content"] or turn["role"] != "system"]
-    last = max((at for at, turn in enumerate(turns, 1) if is_trained(turn) and turn["content"]), default=0)
+    last = max((at for at, turn in enumerate(turns, 1) if is_trained(turn) and says_something(turn)), default=0)
     if any("weight" in turn for turn in turns):
         if not last:
             raise BadRowError("has only answers that are marked as not to be trained on", "marked as not for training")
@@ -149,7 +153,7 @@ def finished(turns: Turns, remarks: Remarks) -> Turns:
         remarks.kinds.add("unanswered")
     if not _has_question(turns[:last]):
         raise BadRowError("has no question", "without a question")
-    if not all(turn["content"] for turn in turns[:last]):
+    if not all(map(says_something, turns[:last])):
         raise BadRowError("has an empty turn", "with an empty turn")
     return turns[:last]
 
@@ -176,17 +180,19 @@ def conversation(row: Mapping[str, Any], mapping: Mapping[str, str], remarks: Re
             return conversation(row, {"messages": mapping[TEXT]}, remarks)
     used = [column for role, column in mapping.items() if (role == TEXT) == plain]
     used += ["history"] if not plain and "messages" not in mapping else []
-    remarks.unused += unused_fields(row, [*used, *_judged(row, mapping, not plain)])
+    used += _judged(row, mapping, not plain)
+    remarks.unused += unused_fields(row, used)
     if plain:
         if not (text := text_of(row.get(mapping[TEXT]), remarks)):
             raise BadRowError("has no text", "without text")
         return [{"role": TEXT, "content": text}]
-    turns, system = (
-        finished(_spoken(row, mapping, remarks), remarks),
-        text_of(row.get(mapping.get("system", "")), remarks),
+    turns, extras = with_extras(
+        _spoken(row, mapping, remarks), {k: v for k, v in row.items() if k not in used}, remarks
     )
+    remarks.unused = [name for name in remarks.unused if name.partition(".")[0] not in extras]
+    turns, system = finished(turns, remarks), text_of(row.get(mapping.get("system", "")), remarks)
     if system and turns[0]["role"] != "system":
-        return [{"role": "system", "content": system}, *turns]
+        turns = [{"role": "system", "content": system}, *turns]
     if system and system != turns[0]["content"]:
         remarks.unused.append(mapping["system"])
-    return turns
+    return with_tools_first(turns)

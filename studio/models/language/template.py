@@ -10,6 +10,10 @@ import jinja2
 
 from studio.data.chat.turns import TEXT, Turns, is_trained
 from studio.errors import InputError
+from studio.models.language.dialect import MARK as MARK
+from studio.models.language.dialect import WITH_TOOLS, Dialect, find_dialect
+from studio.models.language.spans import answer_span
+from studio.models.language.tool_template import PRELUDE
 
 # For a base model that has no template.
 PLAIN = (
@@ -17,7 +21,7 @@ PLAIN = (
     "{{ eos_token if m.role == 'assistant' else '' }}{{ '\\n\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}Assistant:{{ '\\n' }}{% endif %}"
 )
-MARK = "QZXJ"
+NO_TOOLS = "has a tool call, which the model's template cannot write"
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,33 @@ class Tokens:
     text: str = ""
     ends: tuple[int, ...] = ()
     """Where each token ends in the text."""
+    pictures: tuple[str, ...] = ()
+    """The names of those that its placeholders stand for."""
 
     def cut(self, longest: int) -> "Tokens":
         """What follows the last trained token cannot affect the loss, so it goes too."""
         kept = self.trained[:longest]
         length = len(kept) - kept[::-1].index(True) if any(kept) else 0
-        return Tokens(self.ids[:length], kept[:length])
+        return Tokens(self.ids[:length], kept[:length], pictures=self.pictures)
 
 
 class Template:
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+    thinks = False
+    """The model reasons before it answers. A task sets this if its data taught that."""
+
+    def __init__(self, tokenizer: Any, add_tools: bool = False, processor: Any = None) -> None:
+        """`processor` is that of a model which sees."""
+        self.tokenizer, self.processor = tokenizer, processor
+        tokenizer.chat_template = getattr(processor, "chat_template", None) or tokenizer.chat_template
         self.own = bool(tokenizer.chat_template)
         if tokenizer.eos_token is None:
             raise InputError("The base's tokenizer has no end token, so its answers could never stop.")
         tokenizer.chat_template = tokenizer.chat_template or PLAIN
+        self.dialect = find_dialect(self._written, str(tokenizer.chat_template))
+        if add_tools and not self.dialect.tools:
+            own, tokenizer.chat_template = tokenizer.chat_template, PRELUDE + tokenizer.get_chat_template()
+            self.dialect = find_dialect(self._written, tokenizer.chat_template)
+            tokenizer.chat_template = tokenizer.chat_template if self.dialect.tools else own
         self.special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         answered = self.render([{"role": "user", "content": "?"}, {"role": "assistant", "content": MARK}])
         tail = answered.rpartition(MARK)[2]
@@ -50,33 +66,53 @@ class Template:
             key=tail.index,
             default=tokenizer.eos_token,
         )
-        self.stop_tokens = list(dict.fromkeys([self.end_of_turn, tokenizer.eos_token]))
+        self.stop_tokens = list(dict.fromkeys([self.end_of_turn, tokenizer.eos_token, *self._end_of_call()]))
         self.stop_ids: list[int] = tokenizer.convert_tokens_to_ids(self.stop_tokens)
         self.adds_start = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
 
+    def _end_of_call(self) -> list[str]:
+        """Some models end a call with another token than an answer."""
+        called = self.render(WITH_TOOLS[:2]).rstrip() if self.dialect.tools else ""
+        return [token for token in self.special if called.endswith(token)]
+
     def save(self, folder: Path) -> None:
         self.tokenizer.save_pretrained(folder)
+        if self.processor:
+            self.processor.chat_template = self.tokenizer.chat_template
+            self.processor.save_pretrained(folder)
 
-    def render(self, turns: Turns, prompt: bool = False) -> str:
-        """With `prompt`, it ends where the assistant's next answer starts."""
+    def _written(self, turns: Turns, dialect: Dialect, prompt: bool = False, thinks: bool = True) -> str:
+        options = {"tokenize": False, "add_generation_prompt": prompt, "enable_thinking": thinks}
+        tools = turns[0].get("tools") if dialect.tools else None
         try:
-            options = {"tokenize": False, "add_generation_prompt": prompt, "enable_thinking": False}
-            return str(self.tokenizer.apply_chat_template(turns, **options))
-        except jinja2.TemplateError as error:
+            return str(self.tokenizer.apply_chat_template(dialect.messages(turns), tools=tools, **options))
+        except (jinja2.TemplateError, TypeError, AttributeError) as error:
             if len(turns) < 2 or turns[0]["role"] != "system":
                 raise ValueError(f"is refused by the model's template ({error})") from error
         # Some templates have no system role.
-        joined = turns[1] | {"content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}
-        return self.render([joined, *turns[2:]], prompt)
+        joined = turns[0] | turns[1] | {"content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}
+        return self._written([joined, *turns[2:]], dialect, prompt, thinks)
+
+    def render(self, turns: Turns, prompt: bool = False, thinks: bool | None = None) -> str:
+        """With `prompt`, it ends where the assistant's next answer starts."""
+        return self._written(turns, self.dialect, prompt, self.thinks if thinks is None else thinks)
+
+    def reasons(self, turns: Turns) -> bool:
+        return self.dialect.reasoning and any("reasoning_content" in turn for turn in turns)
 
     def _answers(self, turns: Turns, text: str) -> list[tuple[int, int]]:
         """Where each answer that is trained on starts, and where its end-of-turn token ends."""
-        spans, at = [], 0
+        spans, at, thinks = [], 0, self.reasons(turns)
+        render = functools.partial(self.render, thinks=thinks)
         for index, turn in enumerate(turns):
             content = turn["content"].strip()
             answers = turn["role"] == "assistant" and any(earlier["role"] == "user" for earlier in turns[:index])
+            if answers and ("tool_calls" in turn or (thinks and "reasoning_content" in turn)):
+                start, at = answer_span(render, turns, index, text, self.end_of_turn, self.tokenizer.eos_token)
+                spans += [(start, at)] if is_trained(turn) else []
+                continue
             # A template may render a turn differently once others follow, so a prefix is used only if it is one.
-            prefix = self.render(turns[:index], prompt=True) if answers else ""
+            prefix = render(turns[:index], True) if answers else ""
             exact = bool(prefix) and text.startswith(prefix)
             start = found = text.find(content, since := len(prefix) if exact else at)
             if found < 0 and "</think>" in content:  # a template may lay reasoning out anew, or drop it
@@ -109,10 +145,16 @@ class Template:
             )
             spans = [(0, len(text))]
         else:
-            text = self.render(turns)
-            if self.end_of_turn not in text.rpartition(turns[-1]["content"].strip())[2]:
+            if not self.dialect.tools and any("tool_calls" in turn for turn in turns):
+                raise ValueError(NO_TOOLS)
+            text, last = self.render(turns, thinks=self.reasons(turns)), turns[-1]
+            said = last["tool_calls"][-1]["name"] if "tool_calls" in last else last["content"].strip()
+            ends = self.stop_tokens if "tool_calls" in last else [self.end_of_turn]
+            if left_open := not any(end in text.rpartition(said)[2] for end in ends):
                 text = text.rstrip() + self.end_of_turn  # a template that leaves it to the next turn
             spans = self._answers(turns, text)
+            if left_open and spans and is_trained(last):
+                spans[-1] = spans[-1][0], len(text)
         ids, ends = self._tokenised(text, spans)
         trained = [index > 0 and any(a < end <= b for a, b in spans) for index, end in enumerate(ends)]
         return Tokens(ids, trained, text, tuple(ends))
@@ -124,7 +166,7 @@ class Template:
         return list(self.tokenizer(self.render(turns, prompt=True), add_special_tokens=False)["input_ids"])
 
 
-def open_template(folder: Path, trust_code: bool) -> Template:
+def open_template(folder: Path, trust_code: bool, add_tools: bool = False) -> Template:
     from studio.models.libraries import IMPORTING, transformers
 
     try:
@@ -132,7 +174,7 @@ def open_template(folder: Path, trust_code: bool) -> Template:
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_code)
         if len(tokenizer) < 16:  # with no files to read, transformers makes up an empty one
             raise ValueError("it has no vocabulary")
-        return Template(tokenizer)
+        return Template(tokenizer, add_tools)
     except InputError:
         raise
     except Exception as error:  # tokenizers raises a bare Exception
