@@ -76,16 +76,24 @@ def write_text(folder: Path, stem: str, text: str) -> Path:
     return path
 
 
+def write_readme(
+    context: Context[Any], step: int, folder: Path, what: str, use: Sequence[str], checks: Sequence[str]
+) -> None:
+    """`use` is the lines of Markdown that say how to use the export."""
+    scores = context.run.metrics.evaluations()
+    lines = [f"# {as_text(context.run.name)}", "", f"{as_text(what)} Trained with Diptych for {step:,} steps.", ""]
+    lines += [*figures_table(scores.get(0, {}), scores.get(step, {})), "## Use", "", *use]
+    lines += checks_and_settings(checks, context.settings.public())
+    (folder / "README.md").write_text("\n".join(lines), "utf-8", errors="replace")
+
+
 def write_card(
     context: Context[Any], step: int, folder: Path, what: str, example: Sequence[str], checks: Sequence[str]
 ) -> None:
     """An export's README.md and example.py."""
-    scores, code = context.run.metrics.evaluations(), "\n".join(example) + "\n"
-    lines = [f"# {as_text(context.run.name)}", "", f"{as_text(what)} Trained with Diptych for {step:,} steps.", ""]
-    lines += [*figures_table(scores.get(0, {}), scores.get(step, {})), "## Use", ""]
-    lines += ["From this folder, as in `example.py`:", "", *code_block(code, "python")]
-    lines += checks_and_settings(checks, context.settings.public())
-    (folder / "README.md").write_text("\n".join(lines), "utf-8", errors="replace")
+    code = "\n".join(example) + "\n"
+    use = ["From this folder, as in `example.py`:", "", *code_block(code, "python")]
+    write_readme(context, step, folder, what, use, checks)
     (folder / "example.py").write_text(code, "utf-8", errors="replace")
 
 

@@ -1,7 +1,9 @@
 """Sends exports and widenings to the worker."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
+from studio.engine.contract import ExportFormat
 from studio.engine.worker import Job, Worker
 from studio.errors import InputError
 from studio.home import Workspace
@@ -20,22 +22,33 @@ def _has_room() -> bool:
     return room_for_another_model()
 
 
+def _precision(chosen: ExportFormat, formats: Iterable[ExportFormat], asked: str) -> str:
+    """A format may have precisions that the setting 'export_precision' has not. A GGUF's fp16 is known as F16."""
+    name = "fp16" if asked.lower() == "f16" else asked.lower()
+    if name in chosen.precisions or name in ExportFormat.precisions:
+        return name
+    if other := next((one for one in formats if name in one.precisions), None):
+        raise InputError(f"The precision '{asked}' is for the format '{other.name}', not '{chosen.name}'.")
+    raise InputError(f"There is no precision '{asked}'. The format '{chosen.name}' has {', '.join(chosen.precisions)}.")
+
+
 def export(
     worker: Worker, workspace: Workspace, run: Run, format: str | None, step: int | None, precision: str | None
 ) -> Job[Export]:
     recipe = results.recipe_of(run)
-    settings = recipe.settings.parse_stored(run.record().settings, {"export_precision": precision} if precision else {})
+    settings = recipe.settings.parse_stored(run.record().settings)
     known = {one.name: one for one in recipe.formats(settings)}
     if not (chosen := known.get(name := format or next(iter(known)))):
         if why := recipe.why_not_as(name, settings):
             raise InputError(f"This run has no format '{name}': {why} Formats: {', '.join(known)}.")
         raise InputError(f"There is no format '{name}'.{nearest(name, [*known])} Formats: {', '.join(known)}.")
+    precision = _precision(chosen, known.values(), precision) if precision else settings.export_precision
     at = results.choose_step(run, step)
 
     def work(run: Run, progress: Progress) -> Export:
         from studio.engine import session
 
-        return session.export(recipe, run, workspace, name, settings.export_precision, at, progress)
+        return session.export(recipe, run, workspace, name, precision, at, progress)
 
     # Verifying takes the adapter off the model, so an export never borrows a training's model but loads its own.
     # A merge may load a larger base than the training holds, and so there is no telling whether it has room.

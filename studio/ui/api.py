@@ -63,9 +63,9 @@ def add_endpoints(site: Site) -> None:
         """Continues a run, or extends it when given more steps."""
         return studio.resume(run, settings).name
 
-    def download(run: str, format: str = "") -> gr.FileData:
+    def download(run: str, format: str = "", precision: str = "") -> gr.FileData:
         """A verified export of the recommended checkpoint: its file, or a ZIP if it is a folder."""
-        export = (job := studio.export(run, format or None)).result()
+        export = (job := studio.export(run, format or None, precision=precision or None)).result()
         # The one place that Gradio serves files from.
         path = site.uploads / uuid.uuid4().hex / download_name(studio.run(job.run), export)
         path.parent.mkdir(parents=True)

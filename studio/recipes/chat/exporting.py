@@ -11,11 +11,14 @@ from studio.engine.devices import DTYPES
 from studio.models.adapter_spec import TITLES
 from studio.models.language import exports
 from studio.models.language.adapted import Adapted
+from studio.models.language.gguf_export.export import Probe, write_gguf
+from studio.models.language.gguf_export.support import LABELS
 from studio.models.language.loading_code import loading_code
 from studio.models.language.template import Template
+from studio.recipes.chat.gguf_card import how_to_use
 from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatSettings
-from studio.recipes.common import write_card
+from studio.recipes.common import write_card, write_readme
 from studio.settings import public_name
 
 
@@ -29,14 +32,30 @@ class Export:
     probe: list[int]
     """The tokens on which the stored model's prediction is compared with the trained one's."""
 
-    def write(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
-        def logits(model: Any) -> torch.Tensor:
-            with self.context.device.autocast():
-                found: torch.Tensor = model(
-                    input_ids=torch.tensor([self.probe], device=self.context.device.kind)
-                ).logits.float()
-            return found
+    def _logits(self, model: Any) -> torch.Tensor:
+        with self.context.device.autocast():
+            ids = torch.tensor([self.probe], device=self.context.device.kind)
+            found: torch.Tensor = model(input_ids=ids).logits.float()
+        return found
 
+    @property
+    def _what(self) -> str:
+        return f"A chat {TITLES[self.context.settings.adapter]} for {public_name(self.context.settings.base)}."
+
+    def write(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        if format == "gguf":
+            return self._write_gguf(precision, step, folder)
+        return self._write_for_transformers(format, precision, step, folder)
+
+    def _write_gguf(self, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        run, probe = self.context.run.name, Probe(self.probe, self._logits)
+        path = folder / f"{run}-{LABELS[precision]}.gguf"
+        checks = write_gguf(self.adapted, self.template, self.system, precision, path, probe, self.context.progress)
+        write_readme(self.context, step, folder, self._what, how_to_use(run, path.name, self.system), checks)
+        return path.name, checks
+
+    def _write_for_transformers(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
+        logits = self._logits
         name, base = f"{self.context.run.name}-{format}", public_name(self.context.settings.base)
         lines = loading_code(self.adapted.config, name, base if format == "peft" else None)
         if format == "peft":
@@ -52,7 +71,5 @@ class Export:
             f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
             'print(tokenizer.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens=True))',
         ]
-        write_card(
-            self.context, step, folder, f"A chat {TITLES[self.context.settings.adapter]} for {base}.", lines, checks
-        )
+        write_card(self.context, step, folder, self._what, lines, checks)
         return name, checks

@@ -57,9 +57,7 @@ class UseForm:
         settings = (recipe := results.recipe_of(run)).settings.parse_stored(run.record().settings)
         formats = recipe.formats(settings)
         chosen = next((one for one in formats if one.name == format), formats[0])
-        wanted = next(
-            one for one in (precision, settings.export_precision, *chosen.precisions) if one in chosen.precisions
-        )
+        wanted = precision if precision in chosen.precisions else chosen.precision_for(settings.export_precision)
         return (
             gr.update(choices=[(one.title, one.name) for one in formats], value=chosen.name),
             gr.update(choices=[*chosen.precisions], value=wanted),

@@ -1,0 +1,77 @@
+"""Merges a chat adapter into its base, writes the GGUF with its Modelfile, and verifies the file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from studio.errors import InputError, StudioError
+from studio.models.export_checks import check_prediction, distance, verifying
+from studio.models.language import merging
+from studio.models.language.adapted import Adapted
+from studio.models.language.gguf_export import chat_template, checks, decoder, file, prediction, support, vocabulary
+from studio.models.language.modelfile import modelfile
+from studio.models.language.template import Template
+from studio.progress import Progress
+
+_USUAL_CONTEXT = 4096
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The conversation on which the file's prediction is compared with the trained model's."""
+
+    ids: list[int]
+    logits: Callable[[Any], torch.Tensor]
+
+
+def _merged(adapted: Adapted) -> tuple[Any, dict[str, merging.Expected]]:
+    expected = merging.merge(adapted.model, torch.float16)
+    model = adapted.detach()
+    del adapted.model  # it is no longer the base, so the next use loads that again
+    if not all(weight.isfinite().all() for weight in model.parameters()):
+        raise StudioError(
+            "The export was refused: in fp16, the merged model holds a NaN or an infinity. "
+            "Export an earlier checkpoint, or 'merged' in bf16."
+        )
+    return model, expected
+
+
+def write_gguf(
+    adapted: Adapted, template: Template, system: str, precision: str, path: Path, probe: Probe, progress: Progress
+) -> list[str]:
+    if problem := support.problem(adapted.config):
+        raise InputError(problem)
+    # First, because a tokenizer may be refused and the rest takes minutes.
+    described = vocabulary.metadata(template, len(adapted.model.get_input_embeddings().weight))
+    described |= {"general.name": path.stem, "tokenizer.chat_template": chat_template.embedded(template, system)}
+    trained = probe.logits(adapted.model)
+    with adapted.wrapper.disable_adapter():
+        bare = probe.logits(adapted.model)
+    model, expected = _merged(adapted)
+    contents = decoder.contents(model)
+    file.write(path, replace(contents, metadata=contents.metadata | described), precision, progress)
+    context = min(contents.metadata[f"{contents.architecture}.context_length"], _USUAL_CONTEXT)
+    text = modelfile(template, context, system, source=f"./{path.name}")
+    path.with_name("Modelfile").write_text(text, "utf-8", newline="\n")
+    with verifying("gguf"):
+        stored = file.Stored(path)
+        weights = [merging.check_weights(model, expected), checks.take_tensors(stored, contents.tensors, progress)]
+        del contents  # or its fp16 weights would stay beside the model's
+        # The model now holds the file's weights, and so shows how far rounding alone moves a prediction.
+        merging.move_weights(model, adapted.device, adapted.dtype)
+        rounding = max(torch.finfo(dtype).eps for dtype in (torch.float16, adapted.dtype))
+        merging.round_otherwise(model, expected, rounding)
+        noise = distance(trained, probe.logits(model))
+        del model
+        predicted = prediction.logits(stored, probe.ids, progress)
+        return [
+            "Every value is finite",
+            *weights,
+            check_prediction(trained, bare, predicted, rounding, noise, "and run from the file alone"),
+            checks.check_tokenizer(stored.metadata, template),
+            checks.check_template(stored.metadata, template, system),
+            checks.check_stops(stored.metadata, template),
+        ]
