@@ -1,7 +1,8 @@
 """A quick look at what kinds of file a dataset holds. Each recipe says from it how well it suits them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 
@@ -16,6 +17,11 @@ _LABELS = re.compile(
     r'<bndbox>|<box label=|<polygon label=|"(categories|shapes|bbox|rectanglelabels|polygonlabels)"\s*:'
     r"|\A\d+( +[01]?\.\d+){4}"
 )
+_QUESTIONS = re.compile(
+    r'"(messages|conversations|question)"\s*:|\A.*\b(messages|conversations|(question|query)\b.*\banswers?)\b(?=[,;\t"\r\n]|\Z)',
+    re.IGNORECASE,
+)
+_NAMED_PICTURE = re.compile(r"\.(jpe?g|png|webp|bmp|tiff?|heic)\b|data:image/", re.IGNORECASE)
 
 
 class Fit(IntEnum):
@@ -65,6 +71,20 @@ class Survey:
     @cached_property
     def has_pictures_in_tables(self) -> bool:
         return any(sign in head for head in self._heads(".parquet") for sign in (b"\x89PNG", b"JFIF", b"WEBPVP8"))
+
+    @cached_property
+    def has_questions_about_pictures(self) -> bool:
+        texts = [decode_text(head) for head in self._heads(".json", ".jsonl", ".csv", ".tsv")]
+        if any(_QUESTIONS.search(text) and _NAMED_PICTURE.search(text) for text in texts):
+            return bool(self.pictures) or any("data:image/" in text for text in texts)
+        return self.has_pictures_in_tables and any(map(_QUESTIONS.search, self._parquet_headings()))
+
+    def _parquet_headings(self) -> Iterator[str]:
+        from pyarrow import ArrowException, parquet
+
+        for name in self._named(lambda name: name.endswith(".parquet"))[:_FILES_OPENED]:
+            with suppress(ArrowException, OSError):
+                yield ",".join(parquet.read_schema(self._source.files[name]).names)
 
     @cached_property
     def sides(self) -> set[str]:

@@ -10,10 +10,11 @@ from studio.recipes.images.recipe import Images
 from studio.recipes.pairs.recipe import Pairs
 from studio.recipes.prior.recipe import Prior
 from studio.recipes.quantum.recipe import QuantumLm
+from studio.recipes.vision.recipe import Vision
 from studio.settings import nearest
 
 RECIPES: dict[str, Recipe[Any, Any]] = {
-    recipe.name: recipe for recipe in (Pairs(), Images(), Chat(), Detect(), QuantumLm(), Prior())
+    recipe.name: recipe for recipe in (Pairs(), Images(), Chat(), Vision(), Detect(), QuantumLm(), Prior())
 }
 
 

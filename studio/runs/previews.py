@@ -27,6 +27,13 @@ class Shown:
     more_inputs: Sequence[Image.Image] = ()
 
 
+def write_input(run: Run, index: int, image: Image.Image, role: str = "input") -> None:
+    """What an example is given is the same at every step, and so is kept once."""
+    if not (path := run.previews / "examples" / f"{index}_{role}.png").exists():
+        with staged(path, durable=False) as stage:
+            image.save(stage)
+
+
 def write_previews(
     run: Run, folder: Path, shown: Sequence[Shown], held_out: bool, sampling: Mapping[str, Any], **extras: Any
 ) -> None:
@@ -40,9 +47,8 @@ def write_previews(
         examples.append({"id": one.id, "caption": one.caption, "scores": one.scores})
         inputs = [(numbered("input", number), image) for number, image in enumerate((one.input, *one.more_inputs), 1)]
         for role, image in (*inputs, ("target", one.target)):
-            if image and not (path := run.previews / "examples" / f"{index}_{role}.png").exists():
-                with staged(path, durable=False) as stage:
-                    image.save(stage)
+            if image:
+                write_input(run, index, image, role)
     record = {"held_out": held_out, "sampling": sampling, "examples": examples, **extras}
     write_json(folder / RECORD, record, durable=False)
 

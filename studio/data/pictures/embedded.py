@@ -37,7 +37,7 @@ def _suffix(content: bytes) -> str:
     return suffix if is_picture(suffix) else ".png"
 
 
-class _Unpacker:
+class Unpacker:
     def __init__(self, name: str, source: Source) -> None:
         kept = source.cache.parent if source.cache and not source.read_only else scratch_folder()
         use_until_exit(kept, "unpacked")  # the reports that this process remembers name these files
@@ -94,7 +94,7 @@ def read_embedded(name: str, source: Source) -> tuple[Table, dict[str, Path]] | 
             file = parquet.ParquetFile(handle, buffer_size=1 << 20, pre_buffer=False)
             if not (columns := [field.name for field in file.schema_arrow if _holds_bytes(field.type)]):
                 return None
-            unpacker = _Unpacker(name, source)
+            unpacker = Unpacker(name, source)
             for row in unpacker.rows(file, columns):
                 table.came += 1
                 table.add(f"row {table.came}", row)

@@ -1,7 +1,5 @@
 """Loads any of transformers' image-text-to-text models, and has it look at pictures."""
 
-import importlib.util
-import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from studio.errors import InputError, StudioError
 from studio.models import pretrained
 from studio.models.captioning.wording import Request
 from studio.models.libraries import IMPORTING, transformers
-from studio.models.processors import without_video
+from studio.models.processors import limit_tiles, open_processor
 from studio.progress import Progress
 
 LONGEST_SIDE = 768
@@ -36,29 +34,13 @@ def _fetched(name: str, progress: Progress) -> Path:
     return pretrained.with_weights(name, progress, "model")
 
 
-def _processor(name: str, folder: Path) -> Any:
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
-        video = kind and inspect.signature(kind.__init__).parameters.get("video_processor")
-        optional = video and video.default is None and not importlib.util.find_spec("torchvision")
-        loader = without_video(kind) if optional else transformers.AutoProcessor
-        processor = loader.from_pretrained(folder, trust_remote_code=False)
-    except (ImportError, OSError, ValueError) as error:
-        reason = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
-        raise InputError(f"The processor of {name} cannot be loaded: {reason}.") from error
-    # Idefics and SmolVLM would look at up to 17 tiles of each picture, which takes as many times longer.
-    if getattr(sizing := getattr(processor, "image_processor", None), "do_image_splitting", False) and sizing:
-        sizing.do_image_splitting, sizing.size = False, getattr(sizing, "max_image_size", sizing.size)
-    return processor
-
-
 class Captioner:
     def __init__(self, name: str, request: Request, device: str, dtype: torch.dtype, progress: Progress) -> None:
         folder = _fetched(name, progress)
         progress.update(f"Loading {name}")
         with IMPORTING:
-            self.processor = _processor(name, folder)
+            self.processor = open_processor(name, folder)
+            limit_tiles(self.processor, 0)
             self.template = self.processor.chat_template or self.processor.tokenizer.chat_template
             if not self.template and (request.style != "sentence" or request.compares):
                 raise InputError(f"{name} takes no instructions, so it can only describe one picture in a sentence.")

@@ -1,6 +1,7 @@
 """Renders a conversation with the model's own template, and finds the tokens to train on."""
 
 import functools
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -12,8 +13,10 @@ from studio.data.chat.turns import TEXT, Turns, is_trained
 from studio.errors import InputError
 from studio.models.language.dialect import MARK as MARK
 from studio.models.language.dialect import WITH_TOOLS, Dialect, find_dialect
+from studio.models.language.minicpm import granite_config
 from studio.models.language.spans import answer_span
 from studio.models.language.tool_template import PRELUDE
+from studio.models.processors import open_processor
 
 # For a base model that has no template.
 PLAIN = (
@@ -159,6 +162,12 @@ class Template:
         trained = [index > 0 and any(a < end <= b for a, b in spans) for index, end in enumerate(ends)]
         return Tokens(ids, trained, text, tuple(ends))
 
+    def last_answer(self, turns: Turns) -> str:
+        """As the model is taught to write it, up to its stop token."""
+        text = self.render(turns, thinks=self.reasons(turns))
+        said = text[slice(*self._answers(turns, text)[-1])]
+        return functools.reduce(str.removesuffix, self.stop_tokens, said)
+
     def opening(self, turns: Turns) -> list[int]:
         """What a model is given to answer, or for plain text to continue."""
         if turns[0]["role"] == TEXT:
@@ -166,15 +175,27 @@ class Template:
         return list(self.tokenizer(self.render(turns, prompt=True), add_special_tokens=False)["input_ids"])
 
 
+def _processor(folder: Path) -> Any:
+    """None also if it cannot be loaded, as text can be trained without it."""
+    from studio.models.libraries import IMPORTING
+
+    if not any((folder / name).is_file() for name in ("processor_config.json", "preprocessor_config.json")):
+        return None
+    with suppress(InputError), IMPORTING:
+        return open_processor(folder.name, folder)
+    return None
+
+
 def open_template(folder: Path, trust_code: bool, add_tools: bool = False) -> Template:
     from studio.models.libraries import IMPORTING, transformers
 
     try:
+        options = granite_config(folder)
         with IMPORTING:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_code)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_code, **options)
         if len(tokenizer) < 16:  # with no files to read, transformers makes up an empty one
             raise ValueError("it has no vocabulary")
-        return Template(tokenizer, add_tools)
+        return Template(tokenizer, add_tools, _processor(folder))
     except InputError:
         raise
     except Exception as error:  # tokenizers raises a bare Exception

@@ -19,6 +19,7 @@ from studio.recipes.chat.base import peak_memory, review_base
 from studio.recipes.chat.formats import formats, loads_in, why_not_as
 from studio.recipes.chat.report import ChatReport, inspect_chat
 from studio.recipes.chat.settings import ChatOptions, ChatSettings
+from studio.recipes.chat.tokenising import UNWRITTEN, UNWRITTEN_CALLS, UNWRITTEN_TOOLS
 from studio.recipes.common import ListingRecipe
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
     title = "Conversations"
     settings = ChatSettings
     apply_options = ChatOptions
-    inspected_settings = ("base", "max_length", "system", "columns", "held_out", "trust_remote_code")
+    inspected_settings = ("base", "max_length", "system", "columns", "held_out", "trust_remote_code", "add_tools")
     frozen_settings = ("columns", "held_out")
     reads_one_file = True
     trial = Trial(
@@ -79,6 +80,10 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
 
     def review(self, report: ChatReport | None, settings: ChatSettings, device: DeviceInfo | None) -> Review:
         review = self.reviewed(report, settings.held_out)
+        unwritten = [finding for finding in report.findings if finding.kind in UNWRITTEN] if report else []
+        review.warnings += [one.message for one in unwritten if not any(one.message in e for e in review.errors)]
+        if not settings.add_tools and any(one.kind in (UNWRITTEN_CALLS, UNWRITTEN_TOOLS) for one in unwritten):
+            review.offers["Add tools to the template"] = {"add_tools": True}
         try:
             review_base(review, settings)
         except InputError as error:

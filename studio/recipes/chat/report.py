@@ -1,25 +1,27 @@
 """Inspects conversations as the model will see them."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
+from studio.data.chat.extras import with_tools_first
 from studio.data.chat.listing import ConversationListing
-from studio.data.chat.model import Row, about
+from studio.data.chat.model import Row
 from studio.data.chat.read import duplicate_findings
+from studio.data.chat.tools import spelt_out
 from studio.data.chat.turns import TEXT, Turns, is_trained
 from studio.data.listing import Detail, Span, histogram
-from studio.data.report import Finding, some
+from studio.data.report import Finding
 from studio.data.source import Source
 from studio.data.text_files import held_out_by_name
 from studio.errors import InputError
 from studio.files import unused_path, write_json
-from studio.models.language.template import Template, shared_template
+from studio.models.language.template import Template, Tokens, shared_template
 from studio.models.pretrained import look_up
 from studio.progress import Progress
 from studio.recipes.chat.settings import ChatSettings
+from studio.recipes.chat.tokenising import Tokenising
 from studio.text import plural
 
 MOST_HELD_OUT = 100
@@ -27,15 +29,15 @@ _CHARACTERS_A_TOKEN = 4
 
 
 def with_system(turns: Turns, system: str) -> Turns:
-    return (
-        [{"role": "system", "content": system}, *turns]
-        if system and turns[0]["role"] not in ("system", TEXT)
-        else turns
-    )
+    if system and turns[0]["role"] not in ("system", TEXT):
+        return with_tools_first([{"role": "system", "content": system}, *turns])
+    return turns
 
 
 @dataclass(kw_only=True)
 class ChatReport(ConversationListing):
+    groups_by_question: ClassVar[bool] = True
+
     settings: ChatSettings
     template: Template | None = None
     lengths: dict[str, int] = field(default_factory=dict)
@@ -43,12 +45,16 @@ class ChatReport(ConversationListing):
     longest: list[int] = field(default_factory=list)
     """The training rows' lengths as trained, longest first."""
 
+    def tokens(self, row: Row) -> Tokens:
+        assert self.template
+        return self.template.encode(with_system(row.turns, self.settings.system))
+
     def detail(self, entry: Row) -> Detail:
         turns = with_system(entry.turns, self.settings.system)
         if not self.template or entry.key not in self.lengths:
-            plain = [Span(f"{t['role']}: {t['content']}\n", "trained" if is_trained(t) else "") for t in turns]
+            plain = [Span(f"{t['role']}: {spelt_out(t)}\n", "trained" if is_trained(t) else "") for t in turns]
             return Detail(f"{entry.key}, shown without the model's template", plain)
-        tokens, most = self.template.encode(turns), self.settings.max_length
+        tokens, most = self.tokens(entry), self.settings.max_length
         kinds = ["trained" if on else "" for on in tokens.trained[:most]] + ["cut"] * len(tokens.trained[most:])
         spans, at = [], 0
         for kind, run in groupby(zip(kinds, tokens.ends, strict=True), key=lambda pair: pair[0]):
@@ -65,7 +71,7 @@ class ChatReport(ConversationListing):
             {
                 "id": row.key,
                 "input": next((turn["content"] for turn in row.turns if turn["role"] == "user"), None),
-                "target": row.turns[-1]["content"],
+                "target": spelt_out(row.turns[-1]),
                 "caption": "",
                 "turns": len(row.turns),
                 "tokens": self.lengths.get(row.key),
@@ -77,41 +83,7 @@ class ChatReport(ConversationListing):
         write_json(unused_path(folder, "rows", ".json"), [{"id": r.key, "messages": r.turns} for r in self.usable])
 
 
-def _tokenise(report: ChatReport, template: Template, progress: Progress) -> None:
-    most, cut, empty, special = report.settings.max_length, [], [], []
-    refused = defaultdict[str, list[Row]](list)
-    for row in progress.each("Tokenising", report.entries):
-        try:
-            tokens = template.encode(with_system(row.turns, report.settings.system))
-        except ValueError as error:
-            if not row.excluded:
-                refused[str(error)].append(row)
-                row.excluded, row.left_out = True, "refused by the model's template"
-            continue
-        report.lengths[row.key] = len(tokens.ids)
-        if row.excluded:
-            continue
-        if not any(tokens.trained[:most]):
-            empty.append(row)
-            row.excluded, row.left_out = True, "with no answer within max_length"
-        elif any(tokens.trained[most:]):
-            cut.append(row)
-        if any(token in turn["content"] for turn in row.turns if "<" in turn["content"] for token in template.special):
-            special.append(row)
-    for problem, rows in refused.items():
-        which = rows[0].key if len(rows) == 1 else f"Each of {some([row.key for row in rows])}"
-        report.findings.append(about(rows, "bad-row", "error", f"{which} {problem}. It is left out."))
-    found = (
-        (empty, "nothing-to-train", f"no answer within the first {most:,} tokens, so left out. Raise max_length"),
-        (cut, "cut-off", f"longer than {most:,} tokens, so the model never sees the answer end. Raise max_length"),
-        (special, "special-tokens", "the text holds the model's own control tokens, which will act as such"),
-    )
-    for rows, kind, why in found:
-        if keys := [row.key for row in rows]:
-            message = f"{plural(len(rows), 'row')} ({some(keys, 2)}): {why}."
-            report.findings.append(
-                about(rows, kind, "error", message) if rows is empty else about(rows, kind, "warning", message, keys)
-            )
+R = TypeVar("R", bound=ChatReport)
 
 
 def _template(report: ChatReport) -> Template | None:
@@ -119,7 +91,7 @@ def _template(report: ChatReport) -> Template | None:
         model = look_up(report.settings.base)
         if not model.folder:
             raise InputError(model.trouble)
-        template = shared_template(model.folder, report.settings.trust_remote_code)
+        template = shared_template(model.folder, report.settings.trust_remote_code, report.settings.add_tools)
     except InputError as error:
         message = f"Token counts are estimates, as the base's tokenizer is not at hand. {error}"
         report.findings.append(Finding("tokenizer", "note", [], message))
@@ -133,10 +105,20 @@ def _template(report: ChatReport) -> Template | None:
 def inspect_chat(source: Source, settings: ChatSettings, progress: Progress) -> ChatReport:
     report = ChatReport(entries=[], settings=settings)
     report.read(source, settings.columns, progress)
+    return completed(report, source, progress)
+
+
+def completed(report: R, source: Source, progress: Progress) -> R:
+    """Tokenises the rows that have been read, splits them and settles the account."""
+    settings = report.settings
     if report.entries and (template := _template(report)):
         report.template = template
-        _tokenise(report, template, progress)
-    report.findings = [*report.findings, *duplicate_findings(report.usable), *held_out_by_name(report.entries, "row")]
+        tokenising = Tokenising(template, settings)
+        for row in progress.each("Tokenising", report.entries):
+            tokenising.add(row, report.tokens)
+        report.lengths, report.findings = tokenising.lengths, [*report.findings, *tokenising.findings()]
+    twins = [one for one in duplicate_findings(report.usable) if one.severity != "note" or report.groups_by_question]
+    report.findings = [*report.findings, *twins, *held_out_by_name(report.entries, "row")]
     report.split(settings.held_out, MOST_HELD_OUT)
 
     def length(row: Row) -> int:

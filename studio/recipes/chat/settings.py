@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import field_validator
 
 from studio.data.chat.read import parse_columns
+from studio.data.chat.tools import read_tools
 from studio.settings import MAX_HELD_OUT, LoraSettings, Settings, restated, setting
 
 
@@ -45,6 +46,9 @@ class ChatSettings(LoraSettings):
     held_out: int | None = setting(
         None, "Held out", "Rows never trained on. Empty: a tenth, 100 at most.", ge=0, le=MAX_HELD_OUT
     )
+    add_tools: bool = setting(
+        False, "Add tools to the template", "Lets a base whose template has no tools learn to call them."
+    )
     packing: bool = setting(True, "Packing", "Joins a batch's rows instead of padding them. Same result, less time.")
     trust_remote_code: bool = setting(
         False, "Run the model's code", "Lets a model run its own Python code, which can do anything on this computer."
@@ -70,3 +74,13 @@ class ChatOptions(Settings):
     max_tokens: int = setting(256, "Longest answer", "In tokens.", basic=True, ge=1, le=8192)
     seed: int | None = setting(None, "Seed", "Empty: another each time.", ge=0, lt=2**32)
     earlier: tuple[str, ...] = setting((), "Earlier turns", "Questions and answers by turns, separated by |.")
+    tools: str = setting("", "Tools", "Their definitions, as JSON. Empty: those that most rows were trained with.")
+
+    @field_validator("tools")
+    @classmethod
+    def _readable(cls, tools: str) -> str:
+        try:
+            read_tools(tools.strip() or [])
+        except ValueError as error:
+            raise ValueError(f"holds a definition {error}") from error
+        return tools.strip()

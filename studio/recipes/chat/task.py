@@ -1,5 +1,6 @@
 """Trains, scores, previews and exports a chat LoRA."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from studio.data.chat.tools import read_tools
 from studio.data.chat.turns import TEXT, Turns, is_trained
 from studio.data.listing import read_parts
 from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
@@ -37,10 +39,12 @@ class ChatTask(Task):
         if trusted:
             facts.check_remote_code(look_up(self.settings.base))
         folder = with_weights(self.settings.base, self.progress, code=trusted)
-        self.template = open_template(folder, trusted)
+        self.template = open_template(folder, trusted, self.settings.add_tools)
         self.adapted = Adapted(folder, self.device, context.device.dtype, self.settings.frozen_weights, trusted)
         self.data = read_parts(context.run.data)
         self.packs, self.reach = False, facts.reach(look_up(str(folder)).config)
+        rows = self.data["training"]
+        self.template.thinks = 2 * sum(self.template.reasons(row["turns"]) for row in rows) > len(rows)
 
     def _turns(self, row: dict[str, Any]) -> Turns:
         return with_system(row["turns"], self.settings.system)
@@ -52,11 +56,21 @@ class ChatTask(Task):
         prompts = Counter(turn["content"] if turn["role"] == "system" else "" for turn in firsts)
         return self.settings.system or next((one for one, count in prompts.items() if 2 * count > prompts.total()), "")
 
-    def _encoded(self, part: str) -> list[Tokens]:
+    @cached_property
+    def tools(self) -> list[dict[str, Any]]:
+        """Those that were offered most often, if most rows had any."""
+        offers = [json.dumps(row["turns"][0]["tools"]) for row in self.data["training"] if "tools" in row["turns"][0]]
+        usual = self.template.dialect.tools and 2 * len(offers) > len(self.data["training"])
+        return list(json.loads(Counter(offers).most_common(1)[0][0])) if usual else []
+
+    def _tokens(self, row: dict[str, Any]) -> Tokens:
+        return self.template.encode(self._turns(row))
+
+    def _encoded(self, rows: list[dict[str, Any]]) -> list[Tokens]:
         encoded = []
-        for row in self.progress.each("Tokenising", self.data[part]):
+        for row in self.progress.each("Tokenising", rows):
             try:
-                tokens = self.template.encode(self._turns(row)).cut(self.settings.max_length)
+                tokens = self._tokens(row).cut(self.settings.max_length)
             except ValueError as error:
                 raise InputError(f"{row['id']} {error}. Exclude it on the Data tab.") from error
             if tokens.ids:
@@ -65,13 +79,17 @@ class ChatTask(Task):
 
     @cached_property
     def training(self) -> list[Tokens]:
-        return self._encoded("training")
+        return self._encoded(self.data["training"])
+
+    @property
+    def _scored(self) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = self.data["held_out"]
+        most = max(self.settings.held_out or 0, MOST_SCORED)  # a dataset's own test file may be huge
+        return rows[:: max(1, math.ceil(len(rows) / most))]
 
     @cached_property
     def held_out(self) -> list[Tokens]:
-        rows = self._encoded("held_out")
-        most = max(self.settings.held_out or 0, MOST_SCORED)  # a dataset's own test file may be huge
-        return sorted(rows[:: max(1, math.ceil(len(rows) / most))], key=lambda row: len(row.ids))
+        return sorted(self._encoded(self._scored), key=lambda row: len(row.ids))
 
     @cached_property
     def usual_count(self) -> float:
@@ -119,12 +137,16 @@ class ChatTask(Task):
         total = (losses.packed_loss if self.packs else losses.padded_loss)(model, batch, self.device)
         return Loss(total, sum(sum(row.trained) for row in batch))
 
-    def evaluate(self) -> dict[str, float]:
-        rows, size = self.held_out, self.settings.at_once
+    def _mean_loss(self, rows: list[Tokens]) -> float:
+        size = self.settings.at_once
         starts = self.progress.each("Scoring held-out rows", range(0, len(rows), size))
-        if not (each := [self.loss(rows[start : start + size]) for start in starts]):
+        each = [self.loss(rows[start : start + size]) for start in starts]
+        return sum(float(one.total) for one in each) / sum(one.count for one in each)
+
+    def evaluate(self) -> dict[str, float]:
+        if not self.held_out:
             return {}
-        loss = sum(float(one.total) for one in each) / sum(one.count for one in each)
+        loss = self._mean_loss(self.held_out)
         return {"val_loss": loss, "perplexity": math.exp(min(loss, 50))}
 
     def _question(self, row: dict[str, Any]) -> tuple[Turns, str]:
@@ -135,16 +157,32 @@ class ChatTask(Task):
             return [{"role": TEXT, "content": text[: half or 1]}], text[half or 1 :]
         asked = [turn["role"] for turn in turns].index("user")
         at = next(at for at in range(asked, len(turns)) if is_trained(turns[at]))
+        if "tool_calls" in turns[at] or self.template.reasons(turns[at : at + 1]):
+            return turns[:at], self.template.last_answer(turns[: at + 1])
         return turns[:at], turns[at]["content"]
 
-    def preview(self, folder: Path) -> dict[str, float]:
-        rows = (self.data["held_out"] or self.data["training"])[: self.settings.preview_count]
-        asked, size, answers = [self._question(row) for row in rows], max(4, self.settings.at_once), []
-        most = min(self.settings.preview_tokens, self.reach // 2)
-        longest = min(self.settings.max_length, self.reach - most)
+    def _is_verbatim(self, turns: Turns) -> bool:
+        return self.template.thinks or (self.template.dialect.tools and "tools" in turns[0])
+
+    def _answers(self, rows: list[dict[str, Any]], most: int) -> list[tuple[str, bool]]:
+        longest, size, answers = min(self.settings.max_length, self.reach - most), max(4, self.settings.at_once), []
         for start in self.progress.each("Answering held-out questions", range(0, len(rows), size)):
-            openings = [self.template.opening(turns)[-longest:] for turns, _ in asked[start : start + size]]
-            answers += answer(self.model(), self.template, openings, most, self.progress)
+            asked = [self._question(row)[0] for row in rows[start : start + size]]
+            openings, verbatim = (
+                [self.template.opening(one)[-longest:] for one in asked],
+                any(map(self._is_verbatim, asked)),
+            )
+            answers += answer(self.model(), self.template, openings, most, self.progress, verbatim=verbatim)
+        return answers
+
+    @property
+    def _previewed(self) -> list[dict[str, Any]]:
+        return list(self.data["held_out"] or self.data["training"])[: self.settings.preview_count]
+
+    def preview(self, folder: Path) -> dict[str, float]:
+        rows = self._previewed
+        asked = [self._question(row) for row in rows]
+        answers = self._answers(rows, min(self.settings.preview_tokens, self.reach // 2))
         written = [
             (row["id"], turns[-1]["content"], text if stopped else f"{text} […]", reference)
             for row, (turns, reference), (text, stopped) in zip(rows, asked, answers, strict=True)
@@ -153,23 +191,34 @@ class ChatTask(Task):
         return {"answers_stopped": sum(stopped for _, stopped in answers) / len(answers)} if answers else {}
 
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
-        probe = self.template.encode(self._turns((self.data["held_out"] or self.data["training"])[0])).ids[:128]
+        turns = self._turns((self.data["held_out"] or self.data["training"])[0])
+        probe = self.template.encode([{k: v for k, v in turn.items() if k != "images"} for turn in turns]).ids[:128]
         return Export(self.context, self.adapted, self.template, self.system, probe).write(
             format, precision, step, folder
         )
 
+    def _room(self, opening: list[int], options: ChatOptions) -> int:
+        if (room := min(options.max_tokens, self.reach - len(opening))) < 1:
+            raise InputError(
+                f"The conversation has {len(opening):,} tokens, and the base reads {self.reach:,}. Start anew."
+            )
+        return room
+
+    def _reply(self, turns: Turns, options: Any) -> str:
+        opening, verbatim = self.template.opening(turns), self._is_verbatim(turns)
+        how = self._room(opening, options), self.progress, options.temperature
+        return answer(self.model(), self.template, [opening], *how, verbatim=verbatim)[0][0]
+
     def apply(self, inputs: Sequence[str], options: ChatOptions, folder: Path) -> list[Path]:
-        model, outputs = self.model(), []
+        if options.tools and not self.template.dialect.tools:
+            raise InputError("This run's template cannot write tools. Empty the option 'tools'.")
+        self.model()
+        outputs, tools = [], read_tools(options.tools) if options.tools else self.tools
         for text in self.progress.each("Answering", inputs):
             said = [*options.earlier[len(options.earlier) % 2 :], text]
-            turns = [{"role": ("user", "assistant")[index % 2], "content": one} for index, one in enumerate(said)]
-            opening = self.template.opening(with_system(turns, self.system))
-            if (room := min(options.max_tokens, self.reach - len(opening))) < 1:
-                raise InputError(
-                    f"The conversation has {len(opening):,} tokens, and the base reads {self.reach:,}. Start anew."
-                )
+            turns: Turns = [{"role": ("user", "assistant")[at % 2], "content": one} for at, one in enumerate(said)]
+            turns[0] |= {"tools": tools} if tools else {}
             seed_sampling(options.seed)
             with nullcontext() if options.adapter else self.adapted.wrapper.disable_adapter():
-                [(written, _)] = answer(model, self.template, [opening], room, self.progress, options.temperature)
-            outputs.append(write_text(folder, "answer", written))
+                outputs.append(write_text(folder, "answer", self._reply(with_system(turns, self.system), options)))
         return outputs

@@ -1,0 +1,1 @@
+"""A LoRA for a chat model that answers questions about pictures."""
