@@ -213,7 +213,7 @@ class Editing(Generic[E]):
         if not self._outdated:
             return self._returned()
         which = ", ".join(f"{words} ({count:,})" for words, count in self._outdated.items())
-        message = f"Newer files have changed or removed some edited examples, so this no longer applies: {which}."
+        message = f"Newer files or choices have changed or removed edited examples, so this no longer applies: {which}."
         return [*self._returned(), Finding("outdated-edit", "note", [], message)]
 
 

@@ -73,6 +73,8 @@ class ViewState(BaseModel):
     item: str = ""
     exchanging: str = ""
     """The pair whose target goes to the next one that is clicked."""
+    correcting: str = ""
+    """The row whose turns are open for a correction."""
     page: int = 0
     """Of the gallery. -1 follows the selected example."""
     findings_page: int = 0
@@ -123,6 +125,8 @@ class ViewState(BaseModel):
     """The memory and the seconds, under a digest of the draft that was measured."""
     tested: tuple[bool, str] | None = None
     """Whether the self-test passed, and its sentence."""
+    in_ollama: tuple[float, str, str] | None = None
+    """When the run that was last added to Ollama was made, what became of it, and the command that runs it."""
     jobs: dict[str, str] = {}
 
     @classmethod

@@ -1,15 +1,17 @@
 """Reads the conversations of one file."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from studio.data.chat import columns as roles
-from studio.data.chat.logs import Log, Speaker, as_turns, table_log, text_log
+from studio.data.chat.gathering import Gathering, span_anchor
+from studio.data.chat.logs import Log, Message, as_turns, table_log, text_log
 from studio.data.chat.model import MESSAGE, ROW, Conversations, JoinAnswers, Row, about
 from studio.data.chat.rows import KNOWN, NAMES, conversation, finished, guess_columns
-from studio.data.chat.turns import TEXT, BadRowError, Remarks, Turns, role_of
+from studio.data.chat.speakers import Cast, SpeakerChoice, assistant_fixes, joined
+from studio.data.chat.turns import TEXT, BadRowError, Remarks, Turns
 from studio.data.edits import choices
 from studio.data.listing import ColumnChoice
 from studio.data.report import Finding, Fix, Severity, some
@@ -20,35 +22,41 @@ from studio.text import plural
 
 PASSAGE_CHARACTERS = 1500
 _LONG_ANSWER = 40
-_ADDRESS = re.compile(r"\w@[\w-]+\.\w")
 _MEDIA = {"image", "images", "image_url", "image_path", "video", "videos", "audio", "audios"}
 _REMARKS: dict[str, tuple[Severity, str]] = {
     "context-only": ("note", "an answer is marked as not to be trained on, so it is context only"),
     "unanswered": ("note", "the conversation ends without an answer, so what follows its last answer is dropped"),
     "several-answers": ("warning", "the answer is a list, so the first is trained on and the rest count as rejected"),
     "media": ("warning", "the model would learn to answer without the pictures or sounds that belong to the text"),
-    "addresses": ("warning", "plain text holds e-mail addresses, which the model would learn"),
 }
 
 
 class ChatFile:
-    def __init__(self, found: Conversations, name: str, source: Source) -> None:
+    def __init__(self, found: Conversations, name: str, source: Source, sees: bool = False) -> None:
         self.found, self.name, self.edits = found, name, source.edits
         self.reading = FileReading(name, source.files[name], found.ledger, ROW, found.findings)
-        self.speaker = choices(source.edits, Speaker)(name)
+        self.cast, self.sees = Cast(source.edits, name), sees
+        self._followed, self._waiting, self._listed = Counter[str](), Counter[str](), Counter[str]()
+        """The speakers of the logs that were read, of those that wait for a choice, and of the lists of turns."""
+        self._timed: Gathering | None = None
         self.joins_lists = bool(choices(source.edits, JoinAnswers)(name))
         self._remarked: defaultdict[str, list[Row]] = defaultdict(list)
         self._guessed: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
 
-    def _add(self, where: str, turns: Turns, mapping: Mapping[str, str], remarks: Remarks) -> Row:
+    def _add(
+        self, where: str, turns: Turns, mapping: Mapping[str, str], remarks: Remarks, span: Sequence[Message] = ()
+    ) -> Row:
+        """`span` is its messages, if it was cut from a log at a pause."""
         row, last = self.found.add(self.name, where, turns, mapping), turns[-1]["content"]
         if turns[0]["role"] == TEXT:
             clues = edges(last)
-            remarks.kinds |= {"addresses"} if "@" in last and _ADDRESS.search(last) else set()
         else:
-            clues = [("question", row.group), *([("answer", last)] if len(last) >= _LONG_ANSWER else [])]
+            answer = f"answer to {len(span)}" if span else "answer"
+            clues = [("question", row.group), *([(answer, last)] if len(last) >= _LONG_ANSWER else [])]
         row.key = self.reading.key(where)
         row.anchors = self.reading.anchors(row.key, row.identity, clues)
+        if span:
+            row.anchors = (span_anchor(self.name, row.anchors[0], span), *row.anchors[1:])
         for kind in remarks.kinds | ({"media"} if _MEDIA.intersection(remarks.unused) else set()):
             self._remarked[kind].append(row)
         return row
@@ -58,55 +66,46 @@ class ChatFile:
         self.found.ledger.unused[self.name] = reason
         self.found.findings.append(finding)
 
-    def _name_log(self, log: Log, name: str) -> None:
-        what = f"{name} is a log of {plural(len(log.messages), MESSAGE)} by {some(log.speakers)}. It is left out, as "
-        why = "its replies branch" if log.branching else "it is unclear who is the assistant"
-        edit = {"op": "speaker", "files": [self.name]}
-        speakers = [] if log.branching else log.speakers[:4]
-        fixes = [Fix(f"{speaker} is the assistant", edit | {"assistant": speaker}) for speaker in speakers]
-        finding = Finding("log", "error", [self.name], f"{what}{why}.", fixes=[*fixes, Fix("It is no log", edit)])
-        self._pass_over(MESSAGE, len(log.messages), "in a log that could not be followed", finding)
+    def _read_messages(self, messages: list[Message], log: Log, at_pauses: bool) -> None:
+        ledger, role = self.found.ledger, self.cast.role
+        remarks, spoken = Remarks(), [one for one in messages if one.text]
+        try:
+            if strange := [one.speaker for one in spoken if not role(one.speaker)]:
+                raise BadRowError(f"has a turn by '{strange[0]}', an unknown role", "with an unknown role")
+            turns = finished(as_turns(messages, role), remarks)
+        except BadRowError as error:
+            self.reading.leave(messages[0].where, f"starts a conversation that {error}", error.reason)
+            ledger.leave(MESSAGE, error.reason, len(messages))
+            return
+        for one in messages:
+            if not one.text:
+                ledger.leave(MESSAGE, one.notice or "without text")
+            if one.is_media:
+                remarks.kinds.add("media")
+        answered = max(at for at, one in enumerate(spoken, 1) if role(one.speaker) == "assistant")
+        ledger.leave(MESSAGE, "without an answer", len(spoken) - answered)
+        mapping = log.mapping or {MESSAGE: "Name: text"}
+        self._add(messages[0].where, turns, mapping, remarks, messages if at_pauses else ()).messages = answered
 
     def _read_log(self, log: Log, name: str) -> None:
-        ledger, chosen = self.found.ledger, self.speaker.assistant if self.speaker else ""
-        ledger.came[MESSAGE] += len(log.messages)
-        if log.branching or not (chosen in log.speakers or log.has_roles):
-            self._name_log(log, name)
+        gathering = Gathering(log, self.name, self.edits, self.cast)
+        self.found.ledger.came[MESSAGE] += len(log.messages)
+        if not log.branching:
+            (self._followed if gathering.is_clear else self._waiting).update(log.speakers)
+            self._timed = gathering if gathering.timed else self._timed
+        if not gathering.is_clear:
+            self._pass_over(MESSAGE, len(log.messages), "in a log that could not be followed", gathering.refusal(name))
             return
-
-        sides = {speaker: "user" for speaker in log.speakers if role_of(speaker) != "system"} | {chosen: "assistant"}
-        sides = sides if chosen in log.speakers else {}
-
-        def role(speaker: str) -> str:
-            return sides.get(speaker) or role_of(speaker)
-
-        conversations = log.conversations(role)
-        ledger.came[ROW] += len(conversations)
+        conversations, start = gathering.conversations(), len(self.found.rows)
+        self.found.ledger.came[ROW] += len(conversations)
         self.reading.unused |= dict.fromkeys(log.unused)
         for messages in conversations:
-            remarks = Remarks()
-            try:
-                if strange := [one.speaker for one in messages if one.text and not role(one.speaker)]:
-                    raise BadRowError(f"has a turn by '{strange[0]}', an unknown role", "with an unknown role")
-                turns = finished(as_turns(messages, role), remarks)
-            except BadRowError as error:
-                self.reading.leave(messages[0].where, f"starts a conversation that {error}", error.reason)
-                ledger.leave(MESSAGE, error.reason, len(messages))
-                continue
-            spoken = [one for one in messages if one.text]
-            answered = max(at for at, one in enumerate(spoken, 1) if role(one.speaker) == "assistant")
-            ledger.leave(MESSAGE, "without text", len(messages) - len(spoken))
-            ledger.leave(MESSAGE, "without an answer", len(spoken) - answered)
-            self._add(messages[0].where, turns, log.mapping or {MESSAGE: "Name: text"}, remarks).messages = answered
-        assistants = some([speaker for speaker in log.speakers if role(speaker) == "assistant"])
-        how = "" if log.threaded else " It does not say where they end, so that is a guess."
-        fixes = [] if log.threaded else [Fix("It is no log", {"op": "speaker", "files": [self.name]})]
-        message = f"{name} is a log, read as {plural(len(conversations), 'conversation')} with {assistants} as the"
-        self.found.findings.append(Finding("log", "note", [self.name], f"{message} assistant.{how}", fixes=fixes))
+            self._read_messages(messages, log, gathering.gap is not None)
+        self.found.findings.append(gathering.finding(name, len(self.found.rows) - start))
 
     @property
     def _may_be_log(self) -> bool:
-        return not self.speaker or bool(self.speaker.assistant)
+        return not self.cast.is_no_log
 
     def read_text(self) -> None:
         if (text := self.reading.text()) is None:
@@ -131,12 +130,14 @@ class ChatFile:
         start, unused = len(self.found.rows), dict[str, None]()
         for where, cells in rows:
             mapping = usual if by_hand else roles.for_row(cells, usual)
-            remarks = Remarks(joins_lists=self.joins_lists)
+            remarks = Remarks(joins_lists=self.joins_lists, roles=self.cast, sees=self.sees)
             try:
-                self._add(where, conversation(cells, mapping, remarks), mapping, remarks)
+                turns = conversation(cells, mapping, remarks)
+                self._add(where, joined(turns) if self.cast else turns, mapping, remarks)
             except BadRowError as error:
                 self.reading.leave(where, str(error), error.reason)
             unused |= dict.fromkeys(remarks.unused)
+            self._listed.update(remarks.speakers)
         self.reading.unused |= unused
         read = self.found.rows[start:]
         if len(read) > 2 and len({row.group for row in read}) == 1:  # what tells the questions apart is elsewhere
@@ -182,7 +183,24 @@ class ChatFile:
                 self.found.columns |= dict.fromkeys(columns)
                 self.found.tables.append(ColumnChoice(name, columns, {role: mapping.get(role, "") for role in NAMES}))
 
+    def _offer_speakers(self) -> None:
+        if strange := [name for name, _ in (self._listed + self._followed).most_common() if not self.cast.role(name)]:
+            message = (
+                f"In {self.name}, it is unclear which role these have: {some([name[:40] for name in strange])}. "
+                "Choose the assistant on the Data tab, or with --set speakers=NAME."
+            )
+            fixes = assistant_fixes(self.name, strange)
+            self.found.findings.append(Finding("speakers", "warning", [self.name], message, fixes=fixes))
+        elif asking := [name for name, _ in self._listed.most_common() if self.cast.is_guessed(name)]:
+            message = f"In {self.name}, these have no role of their own, so they count as asking: {some(asking)}."
+            self.found.findings.append(Finding("speakers", "note", [self.name], message))
+        if counts := self._followed + self._waiting + self._listed:
+            roles = {name: self.cast.role(name) for name in counts}
+            cut = (self._timed.gap, self._timed.minutes, True) if self._timed else (None, None, False)
+            self.found.speakers.append(SpeakerChoice(self.name, counts, roles, *cut))
+
     def close(self) -> None:
+        self._offer_speakers()
         self.found.findings += [roles.guessed(self.name, names, dict(way)) for way, names in self._guessed.items()]
         for kind, (severity, what) in _REMARKS.items():
             if rows := self._remarked.get(kind):

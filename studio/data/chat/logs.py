@@ -2,24 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from statistics import median
-from typing import Any, Literal
+from typing import Any
 
+from studio.data.chat.notices import MEDIA, own_text
+from studio.data.chat.times import DATE, DAY, TIME, Times, read_times
 from studio.data.chat.turns import Remarks, Turns, role_of, text_of
-from studio.data.edits import FileChoice
 from studio.data.text_files import Rows, filled_columns, is_blank, unused_fields
 
 CONVERSATION_CHARACTERS = 1500
 """A log that does not tell its conversations apart is cut at the first question after this many."""
 _LONG_MESSAGE = 500
 
-_DATE, _TIME = r"\d{1,4}[./-] ?\d{1,2}[./-] ?\d{1,4}\.?", r"\d{1,2}[:.]\d\d(?::\d\d)?(?:\s?[APap]\.?\s?[Mm]\.?)?"
 _STAMP = re.compile(
-    rf"\W{{0,3}}(?:({_DATE})[,T]?\s*{_TIME}Z?|{_TIME}(?:,\s({_DATE}))?(?=[\])]))[\])]?\s(?:[-\u2013]\s)?"
+    rf"\W{{0,3}}(?:({DATE})[,T]?\s*({TIME})Z?|({TIME})(?:,\s({DATE}))?(?=[\])]))[\])]?\s(?:[-\u2013]\s)?"
 )
 _SPEAKER = re.compile(r"(?:#+ |\*\*)?([^:\n]{1,40}?)(?: \([^)\n]{1,40}\))?:(?:\*\*)?(?:\s|$)")
 _WHO = re.compile(
@@ -30,16 +29,8 @@ _THREAD = re.compile(r"(conversation|conv|ticket|thread|session|chat|dialog|dial
 _ORDER = re.compile(
     r"(turn|message)_(index|number|no)|turn|turn_id|seq|sequence|timestamp|ts|(created|sent)(_at)?|date_?time|date|time"
 )
+_QUOTED = re.compile('["“„«]')  # as in: Jo changed the subject to "Help: orders"
 _PARENT = re.compile(r"parent(_message)?_id|in_response_to\w*")
-
-
-class Speaker(FileChoice):
-    """Who in a log is the assistant."""
-
-    words = "the choice of speaker"
-    op: Literal["speaker"]
-    assistant: str = ""
-    """Empty: it is no log, and is read as any other file."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +39,16 @@ class Message:
     speaker: str
     text: str
     thread: str = ""
+    time: float = 0
+    """In seconds, if the log is timed."""
+    notice: str = ""
+    """What the messenger wrote in place of the text or beside it, as a reason for the account."""
+    written: int = 0
+    """Its length with the messenger's own words, if there were any."""
+
+    @property
+    def is_media(self) -> bool:
+        return self.notice == MEDIA
 
 
 @dataclass
@@ -56,21 +57,26 @@ class Log:
     threaded: bool = False
     """It says which conversation each message belongs to."""
     personal: bool = False
-    """It is read only at the user's word, as a messenger's export is, whose names say nothing sure."""
+    """It is read only at the user's word, because its names say nothing sure."""
     branching: bool = False
     """Messages name the one that they answer, so their order in the file is no conversation."""
     mapping: dict[str, str] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
+    times: Times | None = None
+    exported: bool = False
+    """It is one chat from a messenger, and not a desk's whole inbox."""
 
     @property
-    def speakers(self) -> list[str]:
-        return [name for name, _ in Counter(one.speaker for one in self.messages if one.speaker).most_common()]
+    def speakers(self) -> Counter[str]:
+        """With the number of their messages. An iPhone gives a group's notices the group's name, which is none."""
+        return Counter(one.speaker for one in self.messages if one.speaker and (one.text or one.is_media))
 
     @property
     def has_roles(self) -> bool:
         return not self.personal and _are_roles(one.speaker for one in self.messages)
 
     def conversations(self, role: Callable[[str], str]) -> list[list[Message]]:
+        """By their ids, or else by day and length."""
         threads: dict[str, list[Message]] = {}
         for message in self.messages:
             threads.setdefault(message.thread, []).append(message)
@@ -86,7 +92,7 @@ class Log:
                     found.append([])
                     size = 0
                 found[-1].append(message)
-                size, before = size + len(message.text), now
+                size, before = size + (message.written or len(message.text)), now
         return found
 
 
@@ -106,6 +112,18 @@ def as_turns(messages: Iterable[Message], role: Callable[[str], str]) -> Turns:
     return turns
 
 
+def _exported(messages: list[Message], stamps: list[str], unused: list[str]) -> Log:
+    times, read = read_times(stamps), []
+    for at, one in enumerate(messages):
+        text, notice = own_text(one.text)
+        read.append(
+            Message(one.where, one.speaker, text, one.thread, times.seconds[at] if times else 0, notice, len(one.text))
+        )
+    log = Log(read, unused=unused, times=times, exported=True)
+    log.personal = not all(map(role_of, log.speakers))
+    return log
+
+
 def text_log(text: str) -> Log | None:
     """A messenger's export, or lines that start with "Customer:", "Agent:" and the like."""
     lines = text.split("\n")
@@ -117,29 +135,55 @@ def text_log(text: str) -> Log | None:
     if not personal and not (_are_roles(labels) and (starts or len(labels) > len(opening) / 6)):
         return None
     read: list[tuple[Message, list[str]]] = []
-    day, unused = "", []
+    day, stamps, unused = "", [], []
     for number, line in enumerate(lines, 1):
         stamp = _STAMP.match(line) if personal else None
         found = _SPEAKER.match(line, stamp.end() if stamp else 0)
-        if found and (stamp if personal else role_of(found[1])):
-            day = (stamp and (stamp[1] or stamp[2])) or day
+        if found and ((stamp and not _QUOTED.search(found[1])) if personal else role_of(found[1])):
+            if stamp:
+                day = stamp[1] or stamp[4] or day
+                stamps.append(f"{day} {stamp[2] or stamp[3]}".strip())
             read.append((Message(f"line {number}", found[1].strip(), "", day), [line[found.end() :]]))
         elif read and not stamp:
             read[-1][1].append(line)
         elif line.strip():  # a heading, or a notice from the messenger itself
             unused.append(f"line {number}")
     messages = [replace(message, text="\n".join(said).strip()) for message, said in read]
+    if personal:
+        return _exported(messages, stamps, unused)
     # Later headings could not be told from the answers before them, so the user is asked first.
-    return Log(messages, personal=personal or bool(unused), unused=unused)
+    return Log(messages, personal=bool(unused), unused=unused)
 
 
-def _in_order(rows: Rows, column: str) -> Rows | None:
-    """Exports often put the newest message first. A date such as 01/02/2026 could mean two days, so it is not used."""
-    parsers: tuple[Callable[[str], Any], ...] = (float, datetime.fromisoformat)
-    for parse in parsers:
-        with suppress(ValueError, TypeError):
-            return sorted(rows, key=lambda row: parse(str(row[1].get(column))))
-    return None
+def _values(rows: Rows, column: str) -> list[str]:
+    return ["" if is_blank(cells.get(column)) else str(cells[column]).strip() for _, cells in rows]
+
+
+def _timing(rows: Rows, columns: list[str]) -> tuple[list[str], Sequence[float], Times | None]:
+    """The columns that tell the order and the times, each row's place in that order, and the times."""
+    ways = [[column] for column in columns]
+    if {"date", "time"} <= {*columns}:
+        ways.insert(0, ["date", "time"])
+    used: list[str] = []
+    places: Sequence[float] = ()
+    for way in ways:
+        stamps = [" ".join(parts).strip() for parts in zip(*(_values(rows, column) for column in way), strict=True)]
+        if times := read_times(stamps):
+            return [*used, *way], places or times.seconds, times
+        with suppress(ValueError):
+            places, used = places or [float(stamp) for stamp in stamps], used or way
+    return used, places, None
+
+
+def _in_order(messages: list[Message], places: Sequence[float], sure: bool) -> list[Message]:
+    """Exports often put the newest message first, and then so do those within one minute."""
+    last: dict[str, float] = {}
+    forwards = backwards = 0
+    for message, place in zip(messages, places, strict=True):
+        before, last[message.thread] = last.get(message.thread, place), place
+        forwards, backwards = forwards + (place > before), backwards + (place < before)
+    order = range(len(messages))[:: -1 if backwards > forwards else 1]
+    return [messages[at] for at in (sorted(order, key=places.__getitem__) if sure else order)]
 
 
 def table_log(rows: Rows) -> Log | None:
@@ -150,7 +194,7 @@ def table_log(rows: Rows) -> Log | None:
         return [column for column in columns if pattern.fullmatch(column)]
 
     def values(column: str) -> list[str]:
-        return ["" if is_blank(cells.get(column)) else str(cells[column]).strip() for _, cells in rows]
+        return _values(rows, column)
 
     if not (said := next((name for name in _SAID if name in columns), "")):
         return None
@@ -166,15 +210,20 @@ def table_log(rows: Rows) -> Log | None:
         if not (people and telling):
             return None
         who = min(people, key=lambda column: len(set(values(column))))
-    order, rows = next(((c, found) for c in named(_ORDER) if (found := _in_order(rows, c))), ("", rows))
-    remarks = Remarks()
-    messages = []
-    for (where, cells), speaker, conversation in zip(rows, values(who), values(thread), strict=True):
-        remarks.unused += unused_fields(cells, (said, who, thread, order))
+    order, places, times = _timing(rows, named(_ORDER))
+    if times and not thread:
+        places = times.seconds  # a turn's number starts anew in each conversation
+    remarks, messages = Remarks(), []
+    seconds = times.seconds if times else [0.0] * len(rows)
+    for (where, cells), speaker, conversation, time in zip(rows, values(who), values(thread), seconds, strict=True):
+        remarks.unused += unused_fields(cells, (said, who, thread, *order))
         try:
             text = text_of(cells.get(said), remarks)
         except ValueError:  # a picture or a tool call, which no speaker of a log can be given
             speaker, text = "", "?"
-        messages.append(Message(where, speaker, text, conversation))
+        messages.append(Message(where, speaker, text, conversation, time))
+    if places:  # neither a date that could mean two days nor a time of day alone may move a message
+        messages = _in_order(messages, places, not times or (not times.guess and max(times.seconds) > DAY))
     mapping = {"message": said, "speaker": who} | ({"conversation": thread} if thread else {})
-    return Log(messages, bool(thread), False, bool(named(_PARENT)), mapping, list(dict.fromkeys(remarks.unused)))
+    unused = list(dict.fromkeys(remarks.unused))
+    return Log(messages, bool(thread), False, bool(named(_PARENT)), mapping, unused, times)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from studio.data.account import Ledger
+from studio.data.chat.speakers import SpeakerChoice
 from studio.data.chat.turns import TEXT, Turns
 from studio.data.edits import FileChoice
 from studio.data.listing import ColumnChoice, Entry
@@ -30,9 +31,20 @@ class Row(Entry):
     turns: Turns
     messages: int = 0
     """How many messages of a log it was gathered from."""
+    as_read: str = ""
+    """Its identity before any correction or replacement."""
+    corrected: bool = False
+    stored_key: str = ""
+    """What a run calls it, if its key spells a private detail."""
+
+    def set_turns(self, turns: Turns) -> None:
+        asked = [turn["content"] for turn in turns if turn["role"] in ("user", TEXT)]
+        self.turns, self.identity = turns, digest_of(turns)
+        self.summary = " ".join(asked[0][:300].split())
+        self.group = digest_of([question.casefold().split() for question in asked])
 
     def stored(self) -> dict[str, Any]:
-        return super().stored() | {"turns": self.turns}
+        return super().stored() | {"id": self.stored_key or self.key, "turns": self.turns}
 
 
 @dataclass
@@ -44,6 +56,7 @@ class Conversations:
     """How many rows were read with each choice of columns."""
     tables: list[ColumnChoice] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
+    speakers: list[SpeakerChoice] = field(default_factory=list)
 
     @property
     def layout(self) -> str:
@@ -56,19 +69,18 @@ class Conversations:
         return "; ".join(parts or ["No rows could be read"]) + "."
 
     def add(self, name: str, where: str, turns: Turns, mapping: Mapping[str, str]) -> Row:
-        asked = [turn["content"] for turn in turns if turn["role"] in ("user", TEXT)]
         self.readings[tuple(mapping.items())] += 1
         row = Row(
             key=f"{name}, {where}",
             title=where.partition(" (")[0],
-            summary=" ".join(asked[0][:300].split()),
-            identity=digest_of(turns),
-            group=digest_of([question.casefold().split() for question in asked]),
+            identity="",
             held_out=is_held_out(name),
             file=name,
             sources=(name,),
             turns=turns,
         )
+        row.set_turns(turns)
+        row.as_read = row.identity
         self.rows.append(row)
         return row
 

@@ -48,7 +48,7 @@ def _leave_second_exports(found: Conversations, source: Source) -> None:
         found.findings.append(about(copies, "second-export", "note", message))
 
 
-def read_conversations(source: Source, columns: str, progress: Progress) -> Conversations:
+def read_conversations(source: Source, columns: str, progress: Progress, sees: bool = False) -> Conversations:
     """`columns`, the setting, overrules those chosen on the Data tab, which overrule the guess."""
     found, setting = Conversations(), parse_columns(columns)
     if not (names := files_to_read(source, (".txt", ".md"), found.findings)):
@@ -63,7 +63,7 @@ def read_conversations(source: Source, columns: str, progress: Progress) -> Conv
     sections = (rows for table in tables.values() for rows in table.sections().values())
     insist = bool(setting) and not any(first_that_fits([setting], rows) for rows in sections)
     for name in progress.each("Reading the rows", names):
-        file = ChatFile(found, name, source)
+        file = ChatFile(found, name, source, sees)
         if name in tables:
             file.read_table(tables.pop(name), setting, insist)
         else:

@@ -135,7 +135,14 @@ async function copy(text) {
   }
 }
 
+function reveal(section) {
+  section.open = true;
+  section.querySelector("select, input")?.focus({ preventScroll: true });
+  section.scrollIntoView({ block: "nearest" });
+}
+
 document.addEventListener("click", (event) => {
+  if (event.target.dataset?.opens) return reveal(document.getElementById(event.target.dataset.opens));
   if (event.target.dataset?.copy) return copy(event.target.dataset.copy);
   const tab = event.target.closest("#tabs [role=tab]");
   const element = event.target.closest("button[data-do], [data-set]");

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from studio.data.chat.listing import ConversationListing
 from studio.data.edits import Editing, edit_name
 from studio.data.library import Dataset, Upload
 from studio.data.listing import Listing
@@ -22,7 +23,7 @@ from studio.service.converting import configurations_among
 from studio.text import plural
 from studio.ui.draft import inspected, read_draft
 from studio.ui.page import Page, action, in_background
-from studio.ui.views import captions
+from studio.ui.views import captions, conversations
 from studio.ui.views.examples import listing_view
 from studio.ui.views.named import current_dataset, named_dataset
 
@@ -48,6 +49,7 @@ def view(page: Page) -> dict[str, Any]:
         "recipes": RECIPES.values(),
         "report": None,
         "editable": False,
+        "talk": None,
         "own_names": own_names,
         "captioning_note": captions.progress_note(page),
         "input_zones": _input_zones(None),
@@ -57,7 +59,7 @@ def view(page: Page) -> dict[str, Any]:
         return shown | {"named": {} if page.job("import") else {"created": newest}}
     record, files = draft.dataset.record(), draft.dataset.files_version()
     if page.state.seen not in ("", files):
-        page.state.exchanging = ""  # its key may now mean another pair
+        page.state.exchanging = page.state.correcting = ""  # its key may now mean another example
     history, page.state.seen = record["history"], files
     report, inspecting = inspected(page, draft, draft.dataset)
     shown |= {
@@ -72,6 +74,8 @@ def view(page: Page) -> dict[str, Any]:
         shown |= listing_view(page, report, getattr(draft.settings, "resolution", None) or 1024)
     if isinstance(report, PictureReport):
         shown["captions"] = captions.view(page, report)
+    if isinstance(report, ConversationListing):
+        shown["talk"] = conversations.view(page, report, shown["selected"])
     return shown
 
 
@@ -87,7 +91,7 @@ def choose(page: Page, dataset: str) -> None:
     if dataset != state.dataset:
         _forget_own_values(page)
     state.dataset, state.item, state.page, state.findings_page, state.showing = dataset, "", 0, 0, "all"
-    state.seen = state.exchanging = state.counting = state.term = ""
+    state.seen = state.exchanging = state.correcting = state.counting = state.term = ""
     state.captioning = False
 
 
