@@ -167,6 +167,7 @@ def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, stor
     plan.errors += review.errors
     plan.warnings += review.warnings
     plan.facts |= review.facts
+    plan.offers |= review.offers
     plan.hardware_notes += review.hardware_notes
     plan.memory_bytes, plan.download_bytes = review.memory_bytes, review.download_bytes
     plan.trainable_parameters, plan.disk_bytes = review.trainable_parameters, review.disk_bytes

@@ -93,20 +93,14 @@ def test_a_turn_of_no_weight_is_context_only(mark, tmp_path):
     ("row", "severity", "named"),
     [
         ({"images": ["shelf.jpg"]}, "warning", "'images'"),
-        ({"tools": '[{"name": "clock"}]'}, "warning", "'tools'"),
+        ({"tools": "a hammer and a saw"}, "warning", "'tools'"),
         ({"Helpfulness score": 2}, "warning", "'helpfulness_score'"),
         ({"meta": {"rating": 1}}, "warning", "'meta.rating'"),
         ({"label": 0}, "warning", "'label'"),
         ({"topic": "sums"}, "note", "'topic'"),
-        ({"messages": [*ASKED, ANSWER | {"reasoning_content": "I add."}]}, "warning", "'reasoning_content'"),
         ({"messages": [*ASKED, ANSWER | {"weight": 0.5}]}, "warning", "'weight'"),
         ({"messages": [*ASKED, ANSWER | {"name": "Ann"}]}, "note", "'name'"),
         ({"messages": turns(Q, GOOD, "And 2 plus 2?")}, "note", "ends without an answer"),
-        (
-            {"messages": turns(Q, [{"type": "reasoning", "value": "I add."}, {"type": "text", "value": GOOD}])},
-            "warning",
-            "'reasoning'",
-        ),
     ],
 )
 def test_what_is_not_used_is_named(row, severity, named, tmp_path):
@@ -114,13 +108,6 @@ def test_what_is_not_used_is_named(row, severity, named, tmp_path):
     assert said(report) == [(Q, GOOD)]
     assert named in told(report, severity)
     assert not report.is_clean
-
-
-def test_tool_calls_are_named_in_one_finding(tmp_path):
-    call = {"conversations": turns(Q, "{}", roles=("human", "function_call"), keys=("from", "value"))}
-    report = chat(save(tmp_path / "rows.jsonl", [call] * 30))
-    assert [finding.kind for finding in report.findings] == ["bad-row"]
-    assert report.account_json()["row"]["reasons"] == {"with a tool call": 30}
 
 
 def test_a_name_holds_a_file_out_only_when_it_means_to_and_that_is_said(tmp_path):

@@ -108,6 +108,13 @@ CASES = (
     _chat("chat-4bit", frozen_weights="4bit"),
     _chat("chat-dora", adapter="dora", frozen_weights="4bit"),
     _chat("chat-lokr", adapter="lokr", frozen_weights="fp8"),
+    Case(
+        "vision",
+        "chat-vision",
+        {"lr": 0.01, "rank": 4, "preview_tokens": 3, "picture_size": 32, "held_out": 4, "gradient_checkpointing": True},
+        {"base": "smolvlm"},
+        {"max_tokens": 3},
+    ),
     Case("detect-dense", "detect-quick", {"views": 2, "width": 16}, {"backbone": "resnet"}),
     Case("detect-detr", "detect-detr", {"resolution": 96}, {"model": "detr"}),
     Case("detect-rtdetr", "detect-rtdetr", {"resolution": 96}, {"model": "rtdetr"}),

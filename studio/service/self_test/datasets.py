@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from studio.data.chat import picture_sample
 from studio.data.drawing.sample import write_sample
 from studio.data.objects.coco import as_coco
 from studio.data.objects.sample import CLASSES, tray
@@ -36,6 +37,8 @@ def write_dataset(recipe: str, folder: Path) -> Path:
     folder.mkdir(parents=True)
     if recipe == "chat":
         write_rows(folder / "rows.jsonl")
+    elif recipe == "vision":
+        picture_sample.write_sample(folder, Progress(), each=1)
     elif recipe == "quantum-lm":
         (folder / "text.txt").write_text("\n".join(" ".join(row.values()) for row in ROWS * 4), "utf-8")
     elif recipe == "detect":

@@ -16,6 +16,11 @@ CHATML = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+WITH_PARTS = (
+    "{% for m in messages %}<|start|>{{ m.role }}:{% for part in m.content %}"
+    "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant:{% endif %}"
+)
 SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
@@ -33,6 +38,22 @@ def causal(kind: str = "Llama", **changes: Any) -> Any:
     options = SIZES | {"vocab_size": 258, "num_key_value_heads": 2, "initializer_range": 0.2, "pad_token_id": None}
     config = getattr(transformers, f"{kind}Config")(**options | {"eos_token_id": 257, "bos_token_id": None} | changes)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def seeing() -> tuple[Any, Any]:
+    """A model of SmolVLM's classes, and its processor."""
+    sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
+    sizing = transformers.Idefics3ImageProcessorPil(**sizes)
+    processor = transformers.Idefics3Processor(sizing, byte_tokenizer(None), image_seq_len=4, chat_template=WITH_PARTS)
+    text = SIZES | {"model_type": "llama", "vocab_size": len(processor.tokenizer), "initializer_range": 0.3}
+    config = transformers.Idefics3Config(
+        vision_config=SIZES | {"image_size": 32, "patch_size": 8, "initializer_range": 0.3},
+        text_config=text | {"pad_token_id": None, "bos_token_id": None, "eos_token_id": 257},
+        image_token_id=processor.image_token_id,
+        pad_token_id=257,
+        scale_factor=2,
+    )
+    return transformers.Idefics3ForConditionalGeneration(config), processor
 
 
 def _resnet_config(**changes: Any) -> Any:
@@ -55,6 +76,8 @@ def _parts(name: str) -> tuple[Any, ...]:
     sizes: dict[str, Any]
     if name == "llama":
         return causal(), byte_tokenizer()
+    if name == "smolvlm":
+        return seeing()
     if name == "resnet":
         return (transformers.ResNetModel(_resnet_config()),)
     if name in ("detr", "rtdetr"):
@@ -82,7 +105,7 @@ def _parts(name: str) -> tuple[Any, ...]:
 
 
 def saved_models(root: Path) -> Callable[[str], str]:
-    """A function from llama, resnet, detr, rtdetr or clip to its folder."""
+    """A function from llama, smolvlm, resnet, detr, rtdetr or clip to its folder."""
 
     @functools.cache
     def folder(name: str) -> str:

@@ -89,7 +89,7 @@ class MoreInputs:
                 "that holds control1/, control2/ and so on, with the pictures of one result named alike."
             )
         name, path = PurePosixPath(uploads[0][0]).name, uploads[0][1]
-        _check_is_picture(name, path)
+        check_is_picture(name, path)
         shown = self.load({number: (name, path)})
         self.keep_as_own(number)
         return shown
@@ -111,7 +111,7 @@ class MoreInputs:
         return []
 
 
-def _check_is_picture(name: str, path: Path) -> None:
+def check_is_picture(name: str, path: Path) -> None:
     if not is_picture(name):
         raise InputError(f"{name} is not a picture that Diptych reads. Save it as PNG or JPEG.")
     decode(path, name, at_least=64)

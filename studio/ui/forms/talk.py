@@ -10,6 +10,7 @@ from studio.errors import InputError
 from studio.runs.history import Entry, chain
 from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.forms.bridge import view
+from studio.ui.forms.talk_picture import OPTION, TalkPicture
 from studio.ui.views import history
 
 
@@ -25,6 +26,7 @@ class TextTrial:
         self._last = ""
         """The id of the newest entry on show."""
         with gr.Column(elem_id="stage", elem_classes="side"):
+            self.picture = TalkPicture(bench) if OPTION in bench.recipe.apply_options.model_fields else None
             self.talk = gr.Chatbot(
                 label="Conversation",
                 show_label=False,
@@ -53,9 +55,12 @@ class TextTrial:
         bench.on([self.go.click, self.text.submit], self._send, [self.text], [self.talk, self.text])
         bench.on([self.again.click], self._again, outputs=[self.talk])
         bench.on([self.new.click, self.talk.clear], self._new, outputs=[self.talk], tries=False)
-        bench.on(
-            [self.result.change], self._follow_the_view, outputs=[self.talk], tries=False, trigger_mode="always_last"
-        )
+        shown = [self.talk, *([self.picture.place] if self.picture else [])]
+        bench.on([self.result.change], self._follow_the_view, outputs=shown, tries=False, trigger_mode="always_last")
+        if place := self.picture and self.picture.place:
+            bench.on(
+                [place.upload, place.clear], self._new_picture, [place], shown, tries=False, trigger_mode="multiple"
+            )
         bench.on([self.result.retry], self._reopen, outputs=bench.fields.components, tries=False)
 
     def _entries(self) -> list[Entry]:
@@ -79,6 +84,7 @@ class TextTrial:
     def _ask(self, event: Event, text: str, earlier: list[str], asked: Updates) -> Iterator[Updates]:
         entries, step = self._entries() if self.converses else [], event.values[self.bench.checkpoint]
         options = self.bench.options(event) | ({"earlier": earlier} if earlier else {})
+        options |= self.picture.options if self.picture else {}
         job = self.bench.record(event, text, options, follows=self._last if entries else "")
         messages, written = self._messages(entries), None
         if self.converses and asked:
@@ -112,10 +118,22 @@ class TextTrial:
         self.bench.tell(event, lambda page: setattr(page.state, "tried", ""))
         yield {self.talk: []}
 
+    def _new_picture(self, event: Event) -> Iterator[Updates]:
+        """What has been said was about the old one, so the conversation starts anew."""
+        assert self.picture
+        try:
+            self.picture.take(event)
+        except InputError:
+            yield self.picture.shown
+            raise
+        yield from (updates | self.picture.shown for updates in self._new(event))
+
     def _follow_the_view(self, event: Event) -> Iterator[Updates]:
         if (tried := self.bench.page(event).state.tried) != self._last:
             self._last = tried
-            yield {self.talk: self._messages(self._entries())}
+            entries = self._entries()
+            about = self.picture.follow(entries[-1]) if self.picture and entries else {}
+            yield {self.talk: self._messages(entries)} | about
 
     def _reopen(self, event: Event) -> Iterator[Updates]:
         if self.bench.was_reopened(event) and (entry := self.bench.shown(event)):
