@@ -87,8 +87,10 @@ def make_parser() -> argparse.ArgumentParser:
     recommend.add_argument("--recipe", default="pairs", help=f"{', '.join(RECIPES)} (default pairs)")
     recommend.add_argument("--card", type=float, metavar="GB", help="for an NVIDIA card of this size that is not here")
     export = command("export", "write and verify an export", "run")
-    export.add_argument("--format", help="for pictures lora (default), diffusers, peft, merged or checkpoint; see docs")
-    export.add_argument("--precision", help="fp16, bf16 or fp32 (default: the run's export_precision)")
+    export.add_argument(
+        "--format", help="pictures: lora, diffusers, peft, merged, checkpoint; chat: peft, merged, gguf"
+    )
+    export.add_argument("--precision", help="fp16, bf16, fp32, or for gguf q8_0 (default: the run's export_precision)")
     apply = command("apply", "use a run's result on new inputs", "run", settable=True)
     apply.add_argument(
         "input", nargs="+", metavar="INPUT", help="pictures, folders or ZIPs; or prompts, texts or text files"
@@ -111,6 +113,11 @@ def make_parser() -> argparse.ArgumentParser:
     folder.add_argument("--forget", action="store_true", help="stop using the folder")
     send = command("send", "copy a run's LoRA into your ComfyUI or Forge folder", "run")
     send.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")
+    ollama = command("ollama", "add a chat run's model to Ollama, exporting its GGUF file if need be", "run")
+    ollama.add_argument("--name", default="", help="its name in Ollama (default: the run's, numbered if that is taken)")
+    ollama.add_argument("--replace", action="store_true", help="overwrite Ollama's model of that name")
+    ollama.add_argument("--step", type=int, help="a kept checkpoint (default: the recommended one)")
+    ollama.add_argument("--precision", help="of the GGUF file, as for export (default: one that is exported already)")
     command("models", "list the base models in a folder").add_argument("folder", type=Path, metavar="FOLDER")
     storage = command("storage", "show what the workspace takes of the disk, and trim what can be made again")
     groups, about = ("cache", "exports", "bases", "all"), "what to trim (default: the cache)"

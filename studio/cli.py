@@ -251,6 +251,17 @@ class Commands:
         path = str(own.send(run, ready or self._watch(self.studio.export(run, "lora", step=step))))
         return Outcome({"run": run.name, "step": step, "path": path}, [path])
 
+    def ollama(self) -> Outcome:
+        run, given = self._run(), self.arguments
+        added = self._watch(
+            self.studio.add_to_ollama(
+                run, given.name, step=given.step, precision=given.precision, replace=given.replace
+            )
+        )
+        found = {"run": run.name, "step": added.export.step, "precision": added.export.precision, "name": added.name}
+        found |= {"command": added.command, "added": added.is_new}
+        return Outcome(found, [f"{added.sentence} To talk to it:", added.command])
+
     def models(self) -> Outcome:
         found = [
             {"path": str(path), "family": None, "error": base}

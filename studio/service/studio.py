@@ -20,7 +20,7 @@ from studio.recipes.registry import get_recipe
 from studio.runs.exports import Export, delete_export
 from studio.runs.folder import Run, RunState
 from studio.runs.store import RunStore
-from studio.service import exporting, results, resuming, starting, trying
+from studio.service import exporting, ollama, results, resuming, starting, trying
 from studio.service.boundary import Boundary
 from studio.service.captioning import Captioned, caption_job
 from studio.service.choosing import Choice, choose, in_order
@@ -336,6 +336,21 @@ class Studio:
     ) -> Job[Export]:
         """Writes and verifies an export inside the run's folder; by default, of the recommended checkpoint."""
         return exporting.export(self.worker, self.workspace, self.run(run), format, step, precision)
+
+    def add_to_ollama(
+        self,
+        run: str | Run,
+        name: str = "",
+        *,
+        step: int | None = None,
+        precision: str | None = None,
+        replace: bool = False,
+    ) -> Job[ollama.Added]:
+        """Exports the GGUF first if there is none. Only with `replace` does it overwrite a model of the same name."""
+        found = self.run(run)
+        return ollama.add(
+            found, name, step, precision, replace, lambda at: self.export(found, "gguf", step=at, precision=precision)
+        )
 
     def delete_export(self, run: str | Run, folder_name: str) -> None:
         delete_export(self.run(run), folder_name)

@@ -11,9 +11,9 @@ import torch
 from studio.errors import StudioError
 from studio.models.adapters import detach, starts_at_zero
 from studio.models.export_checks import check_prediction, distance, save_finite, verifying
-from studio.models.language import facts, merging
+from studio.models.language import facts, merging, ollama_import
 from studio.models.language.adapted import Adapted
-from studio.models.language.modelfile import modelfile
+from studio.models.language.modelfile import modelfile as modelfile  # it was released under this name
 from studio.models.language.template import Template, open_template
 
 Logits = Callable[[Any], torch.Tensor]
@@ -77,7 +77,7 @@ def write_merged(
     model.save_pretrained(path)
     template.save(path)
     context = min(facts.reach(model.config.to_dict()), 4096)
-    (path / "Modelfile").write_text(modelfile(template, context, system), "utf-8", newline="\n")
+    warning = ollama_import.prepare(path, template, context, system)
     merging.move_weights(model, adapted.device, adapted.dtype)
     stored = logits(model)
     merging.round_otherwise(model, expected, rounding := _rounding(dtype, adapted.dtype))
@@ -89,10 +89,11 @@ def write_merged(
         merging.move_weights(loaded, adapted.device, adapted.dtype)
         if not set(template.stop_ids) <= set(loaded.generation_config.eos_token_id):
             raise StudioError("it has lost its stop tokens")
-        return [
+        checks = [
             "Every value is finite",
             weights,
             check_prediction(trained, bare, logits(loaded), rounding, noise),
             _check_template(path, template, adapted.trust_code),
             f"It stops at {' or '.join(template.stop_tokens)}",
         ]
+    return [*checks, warning] if warning else checks

@@ -13,7 +13,7 @@ from studio.runs.exports import Export, list_exports
 from studio.runs.folder import Run
 from studio.service import results
 from studio.ui.page import Page, action
-from studio.ui.views import history, own_files
+from studio.ui.views import history, ollama, own_files
 from studio.ui.views.named import named_run
 
 
@@ -43,7 +43,7 @@ def _offer(page: Page, run: Run, export: Export) -> dict[str, Any]:
         "export": export,
         "has_workflow": (export.folder / WORKFLOW).is_file(),
         "bytes": export.path.stat().st_size if export.path.is_file() else folder_bytes(export.path),
-        "file": export.path.is_file() and page.links.file(export.path, results.download_name(run, export)),
+        "file": export.is_one_file and page.links.file(export.path, results.download_name(run, export)),
         "bundle": page.links.zipped(
             export.folder, lambda: results.stream_bundle(export), results.bundle_name(run, export)
         ),
@@ -77,6 +77,7 @@ def view(page: Page) -> dict[str, Any]:
         "verdict": results.verdict(run),
         "practice": practice,
         "tool": own_files.destination(page, run),
+        "ollama": ollama.offered(page, run),
         "lost": page.studio.lost_models(run, training=False),
         "active": run.state().active,
         "formats": {format.name: format for format in recipe.formats(settings)},
