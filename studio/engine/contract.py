@@ -312,6 +312,10 @@ class Recipe(ABC, Generic[S, R]):
         """The same for an export that merges, if that is more. It does not stand in the way of training."""
         return 0
 
+    def merging_precision(self, settings: S) -> str:
+        """In which the CPU holds the whole base for such an export, when the card cannot."""
+        return "auto"
+
     def settled(self, report: R | None, settings: S) -> S:
         """The settings with what this data decides in them, where that changes which programs load the result."""
         return settings

@@ -208,9 +208,8 @@ def export(
         if problem := memory.merging_problem(recipe, context.settings, describe(context.device.kind)):
             raise InputError(problem)
         # The LoRA is merged into the base as published, and that did not fit the card.
-        context = replace(
-            context, settings=whole, device=context.device if whole.whole_base_fits else choose_device("cpu")
-        )
+        device = context.device if whole.whole_base_fits else choose_device("cpu", recipe.merging_precision(whole))
+        context = replace(context, settings=whole, device=device)
     with using(workspace.cache, "models"):
         (task := recipe.build(context)).prepare_export()
         checkpoint = read_checkpoint(run, step, trainer=False)

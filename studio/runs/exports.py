@@ -9,6 +9,8 @@ from studio.files import read_json, write_json
 from studio.runs.folder import Run
 
 RECORD = "export.json"
+PROJECTOR = "mmproj-"
+"""Before a GGUF's name, it names the file with that model's vision part. LM Studio finds that file by it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Export:
     @property
     def path(self) -> Path:
         return self.folder / self.main
+
+    @property
+    def is_one_file(self) -> bool:
+        """Whether `path` is of use without anything beside it."""
+        return self.path.is_file() and not (self.folder / f"{PROJECTOR}{self.main}").exists()
 
     def write_record(self, folder: Path) -> None:
         write_json(folder / RECORD, {key: value for key, value in vars(self).items() if key != "folder"})

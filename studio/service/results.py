@@ -105,9 +105,11 @@ def bundle_name(run: Run, export: Export) -> str:
 
 
 def download_name(run: Run, export: Export) -> str:
-    """Of the export's own file, or of its bundle if it is a folder."""
-    if export.path.is_dir():
+    """Of the export's own file, or of its bundle if it needs more than that."""
+    if not export.is_one_file:
         return bundle_name(run, export)
+    if export.format == "gguf":  # its Modelfile and its card name it
+        return export.main
     told_by_suffix = export.format in ("lora", export.path.suffix[1:])
     return f"{run.name}{'' if told_by_suffix else f'-{export.format}'}-step{export.step}{export.path.suffix}"
 

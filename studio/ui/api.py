@@ -69,7 +69,7 @@ def add_endpoints(site: Site) -> None:
         # The one place that Gradio serves files from.
         path = site.uploads / uuid.uuid4().hex / download_name(studio.run(job.run), export)
         path.parent.mkdir(parents=True)
-        if export.path.is_file():
+        if export.is_one_file:
             link_or_copy(export.path, path)
         else:
             write_bundle(export, path)

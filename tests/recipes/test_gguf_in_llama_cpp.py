@@ -1,15 +1,20 @@
 """Holds each architecture's GGUF, in the real llama.cpp, to what transformers makes of the trained model."""
 
+import base64
 import os
 import shutil
+import subprocess
 
 import pytest
 import torch
+from PIL import Image, ImageOps
 
 from benchmarks.llama_server import PROGRAM, serving
 from studio.engine.checkpoints import read_checkpoint
 from studio.engine.session import _load_result
+from studio.models.language.gguf_export.export import projector_path
 from tests.support.gguf_bases import BASES, TEXTS, write_base
+from tests.support.gguf_vision_bases import SIDE, write_colours, write_vision_base
 from tests.support.running import open_task, trained
 from tests.support.small import CHAT, write_rows
 
@@ -27,13 +32,13 @@ def trained_task(studio, run):
     return task
 
 
-def error_of_prediction(server, model, ids):
+def error_of_prediction(server, model, ids, prompt=None, **pictures):
     """Over the tokens that llama.cpp finds likeliest, as a share of how much their scores vary."""
     options = {"n_predict": 1, "n_probs": 200, "temperature": 0, "logit_bias": [[ids[-1], 1000]]}
-    [written] = server.ask("completion", prompt=ids, **options)["completion_probabilities"]
+    [written] = server.ask("completion", prompt=prompt or ids, **options)["completion_probabilities"]
     found = {one["id"]: one["logprob"] for one in written["top_logprobs"]}
     with torch.no_grad():
-        wanted = model(input_ids=torch.tensor([ids])).logits[0, -1].log_softmax(-1)[list(found)]
+        wanted = model(input_ids=torch.tensor([ids]), **pictures).logits[0, -1].log_softmax(-1)[list(found)]
     return float((torch.tensor(list(found.values())) - wanted).norm() / (wanted - wanted.mean()).norm())
 
 
@@ -62,3 +67,35 @@ def test_llama_cpp_answers_as_taught_and_stops(studio, tmp_path, name, precision
         [choice] = server.ask("v1/chat/completions", messages=ASKED, temperature=0, max_tokens=20)["choices"]
     assert "Aye" in choice["message"]["content"]
     assert choice["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize(
+    ("name", "laid_out"),
+    [
+        ("smolvlm", "ĊĊ <fake_token_around_image> <global-img>" + " <image>" * 16 + " <fake_token_around_image>"),
+        ("minicpm-v", "<image>" + " <|image_pad|>" * 4 + " </image>"),
+    ],
+    ids=["smolvlm", "minicpm-v"],
+)
+def test_llama_cpp_sees_a_picture_as_transformers_does(studio, tmp_path, name, laid_out):
+    base, data = write_vision_base(tmp_path / "base", name), write_colours(tmp_path / "colours")
+    settings = QUICK | {"base": str(base), "system": "Look.", "picture_size": SIDE, "steps": 40, "rank": 8}
+    run = trained(studio, "chat-vision", data, settings)
+    task, export = trained_task(studio, run), studio.export(run, "gguf").result()
+    second, tokenizer = projector_path(export.path), task.template.tokenizer
+    ids = [*tokenizer.convert_tokens_to_ids(laid_out.split()), *tokenizer.encode("Which?")]
+    with serving(export.path, "--mmproj", second) as server:
+        prompt = {
+            "prompt_string": server.ask("props")["media_marker"] + "Which?",
+            "multimodal_data": [base64.b64encode((data / "0.png").read_bytes()).decode()],
+        }
+        picture = Image.open(data / "0.png")
+        same, mirrored = (
+            error_of_prediction(server, task.model(), ids, prompt, **task.sight.inputs([one], ids))
+            for one in (picture, ImageOps.mirror(picture))
+        )
+    assert same < 0.02 < mirrored / 2
+    for file, colour in (("0.png", b"r"), ("1.png", b"b")):
+        command = ["llama-mtmd-cli", "-m", export.path, "--mmproj", second, "--image", data / file, "-p", "Which?"]
+        options = ["--jinja", "--offline", "--temp", "0", "-n", "12", "-t", "1", "-c", "512"]
+        assert subprocess.run([*command, *options], capture_output=True, check=True).stdout.split() == [colour]

@@ -59,7 +59,8 @@ def _learnt(cut, **options):
 def _byte_level(kind):
     # Learnt from uncut text, so that merges cross every edge and a wrong pre-tokenizer gives other tokens.
     vocab, merges = _learnt(_BYTES, vocab_size=400, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
-    vocab["Ġkosten"] = vocab.get("Ġkosten", len(vocab))  # which no merge leads to
+    vocab.setdefault("Ġkosten", len(vocab))  # a word that no merge leads to
+    vocab.setdefault("ĊĊ", len(vocab))  # the blank line that llama.cpp puts before a picture
     inner = Tokenizer(models.BPE(vocab, merges, ignore_merges=kind == "llama3"))
     inner.pre_tokenizer, inner.decoder = pre_tokenizers.Sequence(CUTS[kind]), decoders.ByteLevel()
     return inner

@@ -49,9 +49,10 @@ class Export:
 
     def _write_gguf(self, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         run, probe = self.context.run.name, Probe(self.probe, self._logits)
-        path = folder / f"{run}-{LABELS[precision]}.gguf"
+        path = folder / f"{run}-step{step}-{LABELS[precision]}.gguf"
         checks = write_gguf(self.adapted, self.template, self.system, precision, path, probe, self.context.progress)
-        write_readme(self.context, step, folder, self._what, how_to_use(run, path.name, self.system), checks)
+        use = how_to_use(run, path.name, self.system, self.adapted.sees)
+        write_readme(self.context, step, folder, self._what, use, checks)
         return path.name, checks
 
     def _write_for_transformers(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:

@@ -1,5 +1,7 @@
 """The exports that a chat run can have."""
 
+from typing import Any
+
 from studio.engine.contract import ExportFormat
 from studio.errors import InputError
 from studio.models.language.gguf_export import support
@@ -7,14 +9,25 @@ from studio.models.pretrained import glancing, look_up
 from studio.recipes.chat.settings import ChatSettings
 
 
-def _gguf_problem(settings: ChatSettings) -> str:
-    """A base that is lost or not yet fetched is given the benefit of the doubt. The export itself asks again."""
+def _config(settings: ChatSettings) -> dict[str, Any]:
+    """Empty for a base that is lost or not yet fetched."""
     try:
         with glancing():
-            config = look_up(settings.base).config
+            return look_up(settings.base).config
     except InputError:
-        return ""
+        return {}
+
+
+def _gguf_problem(settings: ChatSettings) -> str:
+    """An unknown base is given the benefit of the doubt, as the export itself asks again."""
+    config = _config(settings)
     return support.problem(config) if config else ""
+
+
+def merging_precision(settings: ChatSettings) -> str:
+    """A base that was published in bf16 loses nothing in it, and in fp32 would take the room of two."""
+    config = _config(settings)
+    return "bf16" if "bfloat16" in (config.get("dtype"), config.get("torch_dtype")) else "auto"
 
 
 def formats(settings: ChatSettings) -> list[ExportFormat]:
@@ -23,13 +36,13 @@ def formats(settings: ChatSettings) -> list[ExportFormat]:
         ExportFormat(
             "merged",
             "Merged model",
-            "The base with the LoRA built in, for transformers. For Ollama: 'ollama create NAME' in its folder.",
+            "The base with the LoRA built in, for transformers. For Ollama, a GGUF is the surer way.",
             merges=True,
         ),
         ExportFormat(
             "gguf",
             "GGUF",
-            "One file for LM Studio and llama.cpp. For Ollama: 'ollama create NAME' beside its Modelfile.",
+            "For LM Studio and llama.cpp. For Ollama: 'ollama create NAME' beside its Modelfile.",
             merges=True,
             precisions=tuple(support.LABELS),
         ),

@@ -22,8 +22,8 @@ def _literal(text: str) -> str:
 def _has_system_role(template: Template) -> bool:
     turns = [{"role": "system", "content": "?"}, {"role": "user", "content": "?"}]
     try:
-        template.tokenizer.apply_chat_template(turns, tokenize=False)
-    except jinja2.TemplateError:
+        template.tokenizer.apply_chat_template(template.dialect.messages(turns), tokenize=False)
+    except (jinja2.TemplateError, TypeError, AttributeError):
         return False
     return True
 
@@ -33,10 +33,11 @@ def embedded(template: Template, system: str) -> str:
     preface = []
     if template.tokenizer.bos_token is None and "bos_token" in source:  # the file names one all the same
         preface.append("set bos_token = ''")
-    if "enable_thinking" in source:  # programs turn it on unasked, and the model was trained with it off
-        preface.append("set enable_thinking = false")
+    if "enable_thinking" in source:  # programs turn it on unasked, whichever way the model was trained
+        preface.append(f"set enable_thinking = {json.dumps(template.thinks)}")
     if system:
-        default = f"[{{'role': 'system', 'content': {_literal(system)}}}]"
+        content = f"[{{'type': 'text', 'text': {_literal(system)}}}]" if template.dialect.parts else _literal(system)
+        default = f"[{{'role': 'system', 'content': {content}}}]"
         preface += ["if messages[0]['role'] != 'system'", f"set messages = {default} + messages", "endif"]
     if not _has_system_role(template):
         joined = "[{'role': 'user', 'content': messages[0]['content'] + '\\n\\n' + messages[1]['content']}]"

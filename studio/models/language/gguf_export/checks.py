@@ -14,7 +14,7 @@ from studio.models.language.gguf_export.vocabulary import definition_of
 from studio.models.language.template import Template
 from studio.progress import Progress
 
-_CONVERSATION = [
+_CONVERSATION: Turns = [
     {"role": "user", "content": "Größe: 1234567 m², n'est-ce pas? Привет! 你好。नमस्ते 🙂"},
     {"role": "assistant", "content": "I'LL try:\n\ndef area(w, h):\n\tif w:\n        return w * h  # 20%"},
     {"role": "user", "content": "Thanks."},
@@ -35,12 +35,12 @@ def take_tensors(stored: Stored, tensors: dict[str, Entry], progress: Progress) 
 
 
 def _rendered(metadata: dict[str, Any], template: Template, turns: Turns) -> str:
-    """As a program would that has only the file, and that asks for thinking."""
+    """As a program would that has only the file, and that asks for thinking if the model was not taught it."""
     tokens = metadata["tokenizer.ggml.tokens"]
     ends = {f"{end}_token": tokens[metadata[f"tokenizer.ggml.{end}_token_id"]] for end in ("bos", "eos")}
-    options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": True}
-    source = metadata["tokenizer.chat_template"]
-    return str(template.tokenizer.apply_chat_template(turns, chat_template=source, **options, **ends))
+    options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": not template.thinks}
+    source, messages = metadata["tokenizer.chat_template"], template.dialect.messages(turns)
+    return str(template.tokenizer.apply_chat_template(messages, chat_template=source, **options, **ends))
 
 
 def check_template(metadata: dict[str, Any], template: Template, system: str) -> str:
@@ -62,7 +62,7 @@ def check_tokenizer(metadata: dict[str, Any], template: Template) -> str:
 
 
 def check_stops(metadata: dict[str, Any], template: Template) -> str:
-    stops = {metadata.get(f"tokenizer.ggml.{end}_token_id") for end in ("eos", "eot")}
+    stops = {metadata.get(f"tokenizer.ggml.{end}_token_id") for end in ("eos", "eot", "eom")}
     kinds = metadata["tokenizer.ggml.token_type"]
     if not all(id in stops and kinds[id] != TokenType.UNUSED for id in template.stop_ids):
         raise StudioError("it has lost its stop tokens")

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from studio.errors import InputError
+from studio.models.language.gguf_export import delta_net
 from studio.models.language.gguf_export.file import Contents, Entry
 from studio.models.language.gguf_export.support import ARCHITECTURES, refusal
 
@@ -71,18 +72,27 @@ def _positions(config: Any, rotary: Any) -> tuple[dict[str, Any], dict[str, Entr
     return metadata, {f"{name}.weight": Entry(values.float()) for name, values in divisors.items()}
 
 
-def _name(parameter: str) -> str:
+def _name(parameter: str, architecture: str) -> str:
     module, _, part = parameter.rpartition(".")
     if module in _OUTSIDE_BLOCKS:
         return f"{_OUTSIDE_BLOCKS[module]}.{part}"
     block, _, inner = module.removeprefix("layers.").partition(".")
-    if inner not in _IN_A_BLOCK:
+    if f"{inner}.{part}" in delta_net.BARE_WEIGHTS:
+        return f"blk.{block}.{delta_net.BARE_WEIGHTS[f'{inner}.{part}']}"
+    names = _IN_A_BLOCK | delta_net.IN_A_BLOCK if architecture == delta_net.ARCHITECTURE else _IN_A_BLOCK
+    if inner not in names:
         raise InputError(refusal(f"a model with the weight {parameter}"))
-    return f"blk.{block}.{_IN_A_BLOCK[inner]}.{part}"
+    return f"blk.{block}.{names[inner]}.{part}"
 
 
-def _halves_interleaved(rows: int, head_size: int) -> torch.Tensor:
-    return torch.arange(rows).reshape(-1, 2, head_size // 2).transpose(1, 2).flatten()
+def _entry(name: str, weight: torch.Tensor, config: Any) -> Entry:
+    architecture = ARCHITECTURES[config.model_type]
+    if architecture in ROTATES_NEIGHBOURS and name.split(".")[-2] in ("attn_q", "attn_k"):
+        halves = torch.arange(len(weight)).reshape(-1, 2, _head_size(config) // 2)
+        return Entry(weight, order=halves.transpose(1, 2).flatten())
+    if architecture == delta_net.ARCHITECTURE and (recast := delta_net.recast(name, weight)) is not None:
+        return Entry(recast, exact=True)
+    return Entry(weight)
 
 
 def contents(model: Any) -> Contents:
@@ -90,13 +100,13 @@ def contents(model: Any) -> Contents:
     decoder = model.get_decoder()
     config, head = decoder.config, model.get_output_embeddings().weight
     architecture = ARCHITECTURES[config.model_type]
-    positions, tensors = _positions(config, decoder.rotary_emb)
+    sizes, tensors = _positions(config, decoder.rotary_emb)
+    sizes |= _sizes(config)
+    if architecture == delta_net.ARCHITECTURE:
+        sizes |= delta_net.sizes(config, decoder.rotary_emb)
     for parameter, weight in decoder.named_parameters():
-        name, order = _name(parameter), None
-        if architecture in ROTATES_NEIGHBOURS and name.split(".")[-2] in ("attn_q", "attn_k"):
-            order = _halves_interleaved(len(weight), _head_size(config))
-        tensors[name] = Entry(weight.data, order)
+        name = _name(parameter, architecture)
+        tensors[name] = _entry(name, weight.data, config)
     if head is not model.get_input_embeddings().weight:  # without it, llama.cpp uses the embeddings
         tensors["output.weight"] = Entry(head.data)
-    metadata = {f"{architecture}.{key}": value for key, value in (_sizes(config) | positions).items()}
-    return Contents(architecture, metadata, tensors)
+    return Contents(architecture, {f"{architecture}.{key}": value for key, value in sizes.items()}, tensors)

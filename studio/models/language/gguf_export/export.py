@@ -11,10 +11,20 @@ from studio.errors import InputError, StudioError
 from studio.models.export_checks import check_prediction, distance, verifying
 from studio.models.language import merging
 from studio.models.language.adapted import Adapted
-from studio.models.language.gguf_export import chat_template, checks, decoder, file, prediction, support, vocabulary
+from studio.models.language.gguf_export import (
+    chat_template,
+    checks,
+    decoder,
+    file,
+    prediction,
+    projector,
+    support,
+    vocabulary,
+)
 from studio.models.language.modelfile import modelfile
 from studio.models.language.template import Template
 from studio.progress import Progress
+from studio.runs.exports import PROJECTOR
 
 _USUAL_CONTEXT = 4096
 
@@ -39,11 +49,33 @@ def _merged(adapted: Adapted) -> tuple[Any, dict[str, merging.Expected]]:
     return model, expected
 
 
+def projector_path(path: Path) -> Path:
+    return path.with_name(PROJECTOR + path.name)
+
+
+def _write_projector(model: Any, template: Template, path: Path, progress: Progress) -> str:
+    """Always in fp16: it is small, and the adapter was trained on what it made of a picture."""
+    contents = projector.contents(model, template.processor)
+    file.write(path, contents, "fp16", progress)
+    with verifying("gguf"):
+        return checks.take_tensors(file.Stored(path), contents.tensors, progress)
+
+
+def _write_modelfile(path: Path, template: Template, system: str, metadata: dict[str, Any]) -> None:
+    context = min(metadata[f"{metadata['general.architecture']}.context_length"], _USUAL_CONTEXT)
+    text = modelfile(template, context, system, f"./{path.name}", metadata["tokenizer.ggml.add_bos_token"])
+    if (second := projector_path(path)).exists():
+        text += f"FROM ./{second.name}\n"
+    path.with_name("Modelfile").write_text(text, "utf-8", newline="\n")
+
+
 def write_gguf(
     adapted: Adapted, template: Template, system: str, precision: str, path: Path, probe: Probe, progress: Progress
 ) -> list[str]:
     if problem := support.problem(adapted.config):
         raise InputError(problem)
+    if adapted.sees and not template.processor:
+        raise InputError(support.refusal("a model that sees but lacks the files of its processor"))
     # First, because a tokenizer may be refused and the rest takes minutes.
     described = vocabulary.metadata(template, len(adapted.model.get_input_embeddings().weight))
     described |= {"general.name": path.stem, "tokenizer.chat_template": chat_template.embedded(template, system)}
@@ -53,11 +85,10 @@ def write_gguf(
     model, expected = _merged(adapted)
     contents = decoder.contents(model)
     file.write(path, replace(contents, metadata=contents.metadata | described), precision, progress)
-    context = min(contents.metadata[f"{contents.architecture}.context_length"], _USUAL_CONTEXT)
-    text = modelfile(template, context, system, source=f"./{path.name}")
-    path.with_name("Modelfile").write_text(text, "utf-8", newline="\n")
+    sight = [_write_projector(model, template, projector_path(path), progress)] if adapted.sees else []
     with verifying("gguf"):
         stored = file.Stored(path)
+        _write_modelfile(path, template, system, stored.metadata)
         weights = [merging.check_weights(model, expected), checks.take_tensors(stored, contents.tensors, progress)]
         del contents  # or its fp16 weights would stay beside the model's
         # The model now holds the file's weights, and so shows how far rounding alone moves a prediction.
@@ -70,6 +101,7 @@ def write_gguf(
         return [
             "Every value is finite",
             *weights,
+            *sight,
             check_prediction(trained, bare, predicted, rounding, noise, "and run from the file alone"),
             checks.check_tokenizer(stored.metadata, template),
             checks.check_template(stored.metadata, template, system),

@@ -63,13 +63,35 @@ class _Model:
         return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], -1)
 
     def attention(self, block: str, x: Tensor) -> Tensor:
-        q, k, v = (self.linear(f"{block}.attn_{one}", x).reshape(len(x), -1, self.head_size) for one in "qkv")
+        k, v = (self.linear(f"{block}.attn_{one}", x).reshape(len(x), -1, self.head_size) for one in "kv")
+        # In Qwen3.5, each query is followed by a gate.
+        q, *gates = self.linear(f"{block}.attn_q", x).reshape(len(x), self.heads, -1).split(self.head_size, -1)
         if self.has(f"{block}.attn_q_norm"):
             q, k = self.norm(f"{block}.attn_q_norm", q), self.norm(f"{block}.attn_k_norm", k)
         q, k, v = (one.transpose(0, 1) for one in (self.rotated(q), self.rotated(k), v))
         scale = self.stated("attention.scale")
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True)
-        return self.linear(f"{block}.attn_output", mixed.transpose(0, 1).flatten(1))
+        mixed = mixed.transpose(0, 1) * (gates[0].sigmoid() if gates else 1)
+        return self.linear(f"{block}.attn_output", mixed.flatten(1))
+
+    def delta_rule(self, block: str, x: Tensor) -> Tensor:
+        """Each head keeps a fading matrix from keys to values, which every token corrects towards its own value."""
+        heads, size = self.stated("ssm.time_step_rank"), self.stated("ssm.state_size")
+        kernel = self.stored.read(f"{block}.ssm_conv1d.weight")
+        padded = functional.pad(self.linear(f"{block}.attn_qkv", x).T, (self.stated("ssm.conv_kernel") - 1, 0))
+        smoothed = functional.silu(functional.conv1d(padded, kernel[:, None], groups=len(kernel))).T
+        q, k, v = smoothed.reshape(len(x), 3, heads, 1, size).unbind(1)
+        q, k = functional.normalize(q, dim=-1) / math.sqrt(size), functional.normalize(k, dim=-1)
+        time = functional.softplus(self.linear(f"{block}.ssm_alpha", x) + self.stored.read(f"{block}.ssm_dt.bias"))
+        kept = (self.stored.read(f"{block}.ssm_a") * time).exp()[..., None, None]
+        rate = self.linear(f"{block}.ssm_beta", x).sigmoid()[..., None, None]
+        state, recalled = torch.zeros(heads, size, size), []
+        for at in range(len(x)):
+            state = state * kept[at]
+            state = state + k[at].mT @ (rate[at] * (v[at] - k[at] @ state))
+            recalled.append(q[at] @ state)
+        gate = functional.silu(self.linear(f"{block}.attn_gate", x))
+        return self.linear(f"{block}.ssm_out", gate * self.norm(f"{block}.ssm_norm", torch.stack(recalled)).flatten(1))
 
     def feed_forward(self, block: str, x: Tensor) -> Tensor:
         gate = functional.silu(self.linear(f"{block}.ffn_gate", x))
@@ -82,7 +104,9 @@ def logits(stored: Stored, ids: list[int], progress: Progress) -> Tensor:
     x, share = x * model.stated("embedding_scale", 1.0), model.stated("residual_scale", 1.0)
     for index in progress.each("Running the GGUF", range(model.stated("block_count"))):
         block = f"blk.{index}"
-        x = x + share * model.attention(block, model.norm(f"{block}.attn_norm", x))
-        x = x + share * model.feed_forward(block, model.norm(f"{block}.ffn_norm", x))
+        mix = model.delta_rule if (index + 1) % model.stated("full_attention_interval", 1) else model.attention
+        x = x + share * mix(block, model.norm(f"{block}.attn_norm", x))
+        norm = f"{block}.ffn_norm" if model.has(f"{block}.ffn_norm") else f"{block}.post_attention_norm"
+        x = x + share * model.feed_forward(block, model.norm(norm, x))
     scores = model.linear("output" if model.has("output") else "token_embd", model.norm("output_norm", x))
     return scores[None] / float(model.stated("logit_scale", 1.0))

@@ -2,15 +2,19 @@
 
 from typing import Any
 
-# llama.cpp's architecture for each of transformers' model types. MiniCPM is Granite under other names.
+from studio.models.language.minicpm import granite_options
+
+# llama.cpp's architecture for each of transformers' model types.
 ARCHITECTURES = {
     "llama": "llama",
     "mistral": "llama",
     "qwen2": "qwen2",
     "qwen3": "qwen3",
     "granite": "granite",
-    "minicpm": "granite",
+    "qwen3_5_text": "qwen35",
 }
+PROJECTORS = {"idefics3": "idefics3", "smolvlm": "idefics3", "minicpmv4_6": "minicpmv4_6"}
+"""The same for the vision part of a model that sees."""
 LABELS = {"q8_0": "Q8_0", "fp16": "F16"}
 """The precisions, the most exact last, with the names by which programs recognise them in a file's name."""
 CONVERTER = "Export 'merged' instead, and give that folder to llama.cpp's convert_hf_to_gguf.py."
@@ -28,15 +32,28 @@ def _scaling_problem(config: dict[str, Any], architecture: str) -> str:
     return f"this model's way of scaling positions ({kind})"
 
 
-def _obstacle(config: dict[str, Any]) -> str:
-    kind = config.get("model_type")
+def _language_obstacle(config: dict[str, Any], kind: str | None) -> str:
     if kind not in ARCHITECTURES:
         return f"the architecture '{kind}'"
     if config.get("hidden_act", "silu") != "silu":
         return f"a model whose activation is {config['hidden_act']}"
     if config.get("sliding_window") and config.get("use_sliding_window", kind == "mistral"):
         return "a model that attends within a sliding window"
+    if config.get("linear_num_key_heads") != config.get("linear_num_value_heads"):
+        return "a model whose recurrent layers share keys between heads"
     return _scaling_problem(config, ARCHITECTURES[kind])
+
+
+def _obstacle(config: dict[str, Any]) -> str:
+    kind = config.get("model_type")
+    if options := granite_options(config):
+        return _language_obstacle(options, "granite")
+    if kind not in PROJECTORS:
+        return _language_obstacle(config, kind)
+    if config.get("downsample_mode", "16x") != "16x" or config.get("merger_times", 1) != 1:
+        return "this model's way of merging a picture's patches"
+    text = config.get("text_config") or {}
+    return _language_obstacle(text, text.get("model_type", "llama"))
 
 
 def refusal(obstacle: str) -> str:

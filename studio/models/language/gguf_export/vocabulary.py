@@ -67,6 +67,7 @@ def _special_ids(template: Template) -> dict[str, Any]:
         "bos_token_id": tokenizer.eos_token_id if tokenizer.bos_token is None else tokenizer.bos_token_id,
         "eos_token_id": tokenizer.eos_token_id,
         "eot_token_id": template.stop_ids[0],
+        "eom_token_id": template.stop_ids[-1],  # which ends a tool call, if the model has a token for that
         "unknown_token_id": tokenizer.unk_token_id,
         "padding_token_id": tokenizer.pad_token_id,
         # Training had a start token only where the template writes one.
