@@ -74,6 +74,7 @@ _NAMED_KEY = re.compile(
 _STAND_IN = re.compile(r"xxxx|\*\*\*|your|example|\A\$", re.IGNORECASE)
 
 
+@lru_cache(4096)
 def same_as(value: str) -> str:
     """Equal for two spellings of one value. A number's last nine digits are the same from home and from abroad."""
     if re.fullmatch(r"[\d\W]+", value) and len(digits := re.sub(r"\D", "", value)) >= 7:
@@ -108,13 +109,18 @@ def _is_card(groups: list[str]) -> bool:
 
 
 @lru_cache(4096)
-def _dialled(number: str, region: str | None) -> int:
-    """2 if such numbers are given out, 1 if it only has the right length, and else 0."""
+def _from_abroad(digits: str) -> phonenumbers.PhoneNumber | None:
+    """If it has a length that its country's numbers have."""
     with suppress(phonenumbers.NumberParseException):
-        parsed = phonenumbers.parse(number, region)
+        parsed = phonenumbers.parse(f"+{digits}")
         if phonenumbers.is_possible_number_with_reason(parsed) == phonenumbers.ValidationResult.IS_POSSIBLE:
-            return 1 + phonenumbers.is_valid_number(parsed)
-    return 0
+            return parsed
+    return None
+
+
+def _is_given_out(digits: str) -> bool:
+    parsed = _from_abroad(digits)
+    return parsed is not None and phonenumbers.is_valid_number(parsed)
 
 
 @lru_cache(4096)
@@ -135,10 +141,10 @@ def _phone_rank(written: str, groups: list[str], before: str, named: bool) -> in
     if not 7 <= len(digits) <= 17 or _DATE.match(written) or _DECIMAL.fullmatch(written):
         return 0
     if before.rstrip("(").endswith("+"):
-        return _dialled(f"+{digits}", None) or int(named)
+        return 2 if _from_abroad(digits) else int(named)
     if not named and "." in written and " " in written and ")" not in written:  # a row of decimals
         return 0
-    if digits.startswith("00") and len(groups) > 1 and _dialled(f"+{digits[2:]}", None) == 2:
+    if digits.startswith("00") and len(groups) > 1 and _is_given_out(digits[2:]):
         return 2
     if _AMERICAN.fullmatch(written) and (")" in written or digits[-10] not in "01"):
         return 2
@@ -160,10 +166,13 @@ def _number_at(text: str, groups: list[re.Match[str]], label: str, asked: str) -
     if other:
         return None
     named = named or (start < 30 and bool(_ASKS_FOR_A_PHONE.search(asked[-120:].lower())))
-    rank, count = max(
-        (_phone_rank(text[start : g.end()], digits[:n], before, named), n) for n, g in enumerate(groups, 1)
-    )
-    if not rank or _AMOUNT.match(text, groups[count - 1].end()):
+    ranks = {n: _phone_rank(text[start : group.end()], digits[:n], before, named) for n, group in enumerate(groups, 1)}
+    if not (best := max(ranks.values())):
+        return None
+    counts = [n for n in reversed(ranks) if ranks[n] == best]
+    if len(counts) > 1 and before.endswith("+"):  # this test is slow, and so only settles a tie
+        counts = [n for n in counts if _is_given_out("".join(digits[:n]))] or counts
+    if _AMOUNT.match(text, groups[(count := counts[0]) - 1].end()):
         return None
     return Hit(_with_its_sign(text, start), groups[count - 1].end(), PHONE), count
 
