@@ -11,7 +11,7 @@ from accelerate import init_empty_weights
 from tests.published import published
 
 
-def _write_model(model: Any, folder: Path) -> None:
+def write_model(model: Any, folder: Path) -> None:
     from_diffusers = isinstance(model, diffusers.ModelMixin)
     model.save_config(folder) if from_diffusers else model.config.save_pretrained(folder)
     entries, end = {}, 0
@@ -31,7 +31,7 @@ def write_base(family: str, folder: Path) -> None:
         parts = published(family).parts()
     index: dict[str, Any] = {"_class_name": published(family).PIPELINE}
     for name, part in parts.items():
-        _write_model(part, folder / name) if isinstance(part, torch.nn.Module) else part.save_pretrained(folder / name)
+        write_model(part, folder / name) if isinstance(part, torch.nn.Module) else part.save_pretrained(folder / name)
         index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
     (folder / "model_index.json").write_text(json.dumps(index))
 
@@ -39,4 +39,4 @@ def write_base(family: str, folder: Path) -> None:
 def write_controlnet(family: str, folder: Path) -> None:
     with init_empty_weights():
         model = diffusers.ControlNetModel.from_unet(published(family).denoiser(), load_weights_from_unet=False)
-    _write_model(model, folder)
+    write_model(model, folder)

@@ -1,10 +1,10 @@
-# This model brings its own Python code. The plan is blocked until you turn on trust_remote_code yourself.
+# The model's own Python code is never run: transformers' Granite classes compute the same.
 recipe: chat
-order: 3
+order: 5
 needs_gpu: true
 title: MiniCPM4.1 8B
-description: A larger model, held in 4 bits. It runs its publisher's code, so it needs your consent.
+description: A larger model for Chinese and English, held in 4 bits.
 base: openbmb/MiniCPM4.1-8B
 frozen_weights: 4bit
-max_length: 2048
+max_length: 1024 # rows of this length still fit a card of 8 GB
 evals_per_epoch: 4

@@ -8,6 +8,15 @@ from typing import Any
 from studio.errors import InputError
 
 
+def _as_minicpm_v_needs(kind: Any) -> dict[str, Any]:
+    """It hands its parts on by their places, and reads settings of the video part that the picture part has too."""
+
+    def build(self: Any, image_processor: Any, tokenizer: Any, chat_template: Any = None, **options: Any) -> None:
+        kind.__init__(self, image_processor, tokenizer, tokenizer, chat_template=chat_template, **options)
+
+    return {"__init__": build, "video_processor": property(lambda self: self.image_processor)}
+
+
 def without_video(kind: Any) -> Any:
     """Only a processor's half for videos needs torchvision. What this saves, the stock class loads."""
 
@@ -20,6 +29,8 @@ def without_video(kind: Any) -> Any:
 
     # A pipeline's index names a part by its class and that class's library.
     members = {"__module__": kind.__module__, "get_attributes": classmethod(get_attributes), "to_dict": to_dict}
+    if kind.get_attributes() == ["image_processor", "video_processor", "tokenizer"]:
+        members |= _as_minicpm_v_needs(kind)
     return type(kind.__name__, (kind,), members) if "video_processor" in kind.get_attributes() else kind
 
 
@@ -33,7 +44,7 @@ def open_processor(name: str, folder: Path) -> Any:
         optional = video and video.default is None and not importlib.util.find_spec("torchvision")
         loader = without_video(kind) if optional else transformers.AutoProcessor
         processor = loader.from_pretrained(folder, trust_remote_code=False)
-    except (ImportError, OSError, ValueError) as error:
+    except (ImportError, OSError, TypeError, ValueError) as error:
         reason = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
         raise InputError(f"The processor of {name} cannot be loaded: {reason}.") from error
     return processor

@@ -98,7 +98,8 @@ def test_packed_rows_give_stock_pefts_padded_loss_and_gradients(monkeypatch):
     ("kind", "changes", "why"),
     [
         ("Mistral", {"sliding_window": 8}, "window"),
-        ("Granite", {"logits_scaling": 4.0}, "another loss"),
+        ("Granite", {"logits_scaling": 4.0}, ""),
+        ("HyperCLOVAX", {"logits_scaling": 4.0}, "another loss"),
         ("Lfm2", {"layer_types": ["conv", "full_attention"]}, "other means"),
         ("Qwen3", {"head_dim": 16}, ""),
     ],
@@ -146,7 +147,7 @@ def test_it_learns_to_answer_and_stop_and_both_exports_load(studio, chat, rows, 
     torch.testing.assert_close(example["model"](ids).logits, stock(ids).logits, atol=1e-3, rtol=1e-3)
     modelfile = (merged.path / "Modelfile").read_text()
     assert 'PARAMETER stop "<|end|>"' in modelfile
-    assert "<|start|>system\n{{ .System }}<|end|>" in modelfile
+    assert r'{{ "<|start|>system\n" }}{{ $system }}' in modelfile
     assert not [path for path in merged.folder.rglob("*.*") if chat["base"].encode() in path.read_bytes()]
 
     on, off = (
@@ -181,7 +182,7 @@ def test_the_plan_counts_what_is_trained_and_refuses_what_cannot_be(studio, chat
 
     assert "vision model" in studio.plan("chat-smol", rows, {"base": small("clip")}).errors[0]
     assert studio.plan("chat-minicpm-1b", rows).download_bytes == 2 * 1_080_632_832
-    assert "trust_remote_code" in studio.plan("chat-minicpm-8b", rows).errors[0]
+    assert studio.plan("chat-minicpm-8b", rows).status == "valid"
     assert studio.plan("chat-minicpm-8b", rows, {"trust_remote_code": True}).status == "valid"
     studio.boundary.confine([tmp_path])
     assert "while the studio is shared" in studio.plan("chat-minicpm-8b", rows, {"trust_remote_code": True}).errors[0]

@@ -10,6 +10,8 @@ from studio import card
 from studio.models import adapters, model_files
 from studio.models.adapter_spec import AdapterSpec, Kind
 from studio.models.language import facts
+from studio.models.language.minicpm import granite_config
+from studio.models.language.table_in_ram import keep_table_in_ram
 from studio.models.libraries import IMPORTING, transformers
 from studio.models.pretrained import CONFIG, load_whole
 from studio.models.quantisation import quantise
@@ -38,10 +40,11 @@ class Adapted:
         return facts.sees(self.config)
 
     def read(self, folder: Path, **options: Any) -> Any:
-        config = model_files.read_config(folder / CONFIG)
+        config, translated = model_files.read_config(folder / CONFIG), granite_config(folder)
+        options |= translated | {"trust_remote_code": self.trust_code and not translated}
         with IMPORTING:
-            kind = getattr(transformers, facts.auto_class(config))
-        return load_whole(kind, folder, trust_remote_code=self.trust_code, **options).requires_grad_(False).eval()
+            kind = getattr(transformers, "GraniteForCausalLM" if translated else facts.auto_class(config))
+        return load_whole(kind, folder, **options).requires_grad_(False).eval()
 
     def load(self, folder: Path) -> Any:
         options: dict[str, Any] = {"dtype": self.dtype}
@@ -58,7 +61,14 @@ class Adapted:
         model = self.read(folder, **options)
         if self.frozen == "fp8":
             quantise(facts.language_part(model), "fp8", self.device)
-        return model if self.frozen == "4bit" else model.to(self.device)
+        if self.frozen != "4bit":
+            return model.to(self.device)
+        for layer in facts.linear_layers(model).values():
+            # On some CPUs, bitsandbytes would switch for good to a kernel for inference, which passes no gradient on.
+            layer.support_avx512bf16_for_cpu = False
+        if card.is_card(self.device):
+            keep_table_in_ram(model)
+        return model
 
     @cached_property
     def model(self) -> Any:

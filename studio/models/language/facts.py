@@ -9,6 +9,7 @@ from typing import Any
 
 from studio.errors import InputError
 from studio.models.adapter_spec import TITLES, AdapterSpec, LayerShapes, layer_shape
+from studio.models.language.minicpm import granite_options
 from studio.models.pretrained import ModelInfo
 
 _VISION = {"vision_config", "visual", "image_token_id", "num_channels"}
@@ -31,6 +32,12 @@ class Shape:
     """Like GPT-2, it keeps its weights in transformers' Conv1D layers."""
     vision: int = 0
     """How many of the parameters are in a vision part and its connector, which are never quantised."""
+    values_a_pixel: int = 0
+    """How many values one layer of the vision part works on, for each pixel of a picture."""
+    cached: int = 0
+    """The keys and values that all the layers keep of a token while the model writes."""
+    recurrent: int = 0
+    """The width of the values of Qwen3.5's recurrent layers, as a mean over all layers. These cannot be packed."""
 
 
 def _llama(layers: int, width: int, queries: int, keys: int, feedforward: int, vocabulary: int, tied: bool) -> Shape:
@@ -38,16 +45,42 @@ def _llama(layers: int, width: int, queries: int, keys: int, feedforward: int, v
     embeddings = vocabulary * width * (1 if tied else 2)
     parameters = embeddings + width + layers * (2 * width + sum(a * b for a, b in sides))
     shapes = Counter(map(layer_shape, sides * layers))
-    return Shape(parameters, embeddings, layers * sum(map(sum, sides)), layers, width, feedforward, vocabulary, shapes)
+    sizes = layers, width, feedforward, vocabulary
+    return Shape(parameters, embeddings, layers * sum(map(sum, sides)), *sizes, shapes, cached=2 * keys * layers)
 
 
+_MINICPM_V_LAYERS = {
+    (3584, 1024, 1): 48,
+    (1024, 3584, 1): 24,
+    (1024, 2048, 1): 24,
+    (6144, 1024, 1): 18,
+    (2048, 1024, 1): 18,
+    (16, 1024, 1): 36,
+    (4096, 1024, 1): 6,
+    (512, 1024, 1): 12,
+}
 # The shipped presets' models, for a plan made while the hub is out of reach.
 KNOWN = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": _llama(30, 576, 576, 192, 1536, 49152, True),
     "openbmb/MiniCPM5-1B": _llama(24, 1536, 2048, 256, 4608, 130560, False),
     "openbmb/MiniCPM4.1-8B": _llama(32, 4096, 4096, 256, 16384, 73448, False),
+    "ibm-granite/granite-4.2-3b": _llama(40, 2560, 2560, 512, 8192, 100352, False),
+    "ibm-granite/granite-4.2-8b": _llama(40, 4096, 4096, 1024, 12800, 100352, False),
+    "openbmb/MiniCPM-V-4.6": Shape(
+        parameters=1_300_428_016,
+        embeddings=248094 * 1024,
+        lora_width=676_416,
+        layers=24,
+        width=1024,
+        feedforward=3584,
+        vocabulary=248094,
+        layer_shapes=_MINICPM_V_LAYERS,
+        vision=548_266_416,
+        values_a_pixel=90,
+        cached=6144,
+        recurrent=1536,
+    ),
 }
-_REMOTE_CODE = {"openbmb/MiniCPM4.1-8B"}
 
 
 def _auto_classes() -> Any:
@@ -94,6 +127,8 @@ def _text_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _native_class(config: dict[str, Any]) -> str | None:
+    if granite_options(config):
+        return "GraniteForCausalLM"
     auto = _auto_classes()
     names = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES if sees(config) else auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     name: str | None = names.get(config.get("model_type"))
@@ -101,14 +136,12 @@ def _native_class(config: dict[str, Any]) -> str | None:
 
 
 def needs_remote_code(model: ModelInfo) -> bool:
-    if not model.folder:
-        return model.name in _REMOTE_CODE
     return "AutoModelForCausalLM" in model.config.get("auto_map", {}) and not _native_class(model.config)
 
 
 def check_remote_code(model: ModelInfo) -> None:
     """Runs it. Such code is often too old for transformers, which should show before the weights are fetched."""
-    if model.folder and needs_remote_code(model):
+    if needs_remote_code(model):
         from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
         try:
@@ -163,7 +196,23 @@ def skeleton(config: dict[str, Any]) -> Any:
         kind = getattr(transformers, _native_class(config) or "")
     # Not through from_config, which changes the whole process's default dtype while a run may be training.
     with torch.device("meta"):
-        return kind(kind.config_class.from_dict(copy.deepcopy(config)))
+        return kind(kind.config_class.from_dict(copy.deepcopy(granite_options(config) or config)))
+
+
+def _values_a_pixel(vision: Any) -> int:
+    width, patch = getattr(vision, "hidden_size", 0), getattr(vision, "patch_size", None)
+    values: int = 8 * width + 2 * getattr(vision, "intermediate_size", 4 * width)
+    return values // (patch if isinstance(patch, int) else 14) ** 2
+
+
+def _cached_and_recurrent(config: Any, width: int) -> tuple[int, int]:
+    layers, heads = config.num_hidden_layers, getattr(config, "num_attention_heads", None) or 1
+    recurrent = list(getattr(config, "layer_types", None) or ()).count("linear_attention")
+    keys = (getattr(config, "num_key_value_heads", None) or heads) * (
+        getattr(config, "head_dim", None) or width // heads
+    )
+    values = getattr(config, "linear_num_value_heads", 0) * getattr(config, "linear_value_head_dim", 0)
+    return 2 * keys * (layers - recurrent), values * recurrent // layers
 
 
 @functools.lru_cache(16)
@@ -187,6 +236,8 @@ def _built_shape(stated: str) -> Shape:
         Counter(layer_shape(layer.weight.shape[:: -1 if hasattr(layer, "nf") else 1]) for layer in linear),
         any(hasattr(layer, "nf") for layer in linear),
         vision,
+        _values_a_pixel(model.config.vision_config) if vision else 0,
+        *_cached_and_recurrent(config, width),
     )
 
 

@@ -1,8 +1,10 @@
 """The lines of Python with which an export's card loads it."""
 
+import textwrap
 from typing import Any
 
 from studio.models.language import facts
+from studio.models.language.minicpm import granite_options
 
 
 def loading_code(config: dict[str, Any], export: str, base: str | None = None) -> list[str]:
@@ -14,10 +16,22 @@ def loading_code(config: dict[str, Any], export: str, base: str | None = None) -
     imports = f"from transformers import {kind}, AutoTokenizer"
     if base is None:
         return [imports, "", f"model = {kind}.from_pretrained({export!r})"]
-    return [
-        imports,
-        "from peft import PeftModel",
-        "",
-        f"base = {kind}.from_pretrained({base!r})",
-        f"model = PeftModel.from_pretrained(base, {export!r})",
-    ]
+    loading = [f"base = {kind}.from_pretrained({base!r})"]
+    if options := granite_options(config):
+        imports = "from transformers import AutoTokenizer, GraniteConfig, GraniteForCausalLM"
+        arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        loading = [
+            "# MiniCPM's own code needs transformers 4. With these values, Granite's classes compute the same.",
+            "config = GraniteConfig(",
+            *textwrap.wrap(
+                arguments,
+                116,
+                initial_indent="    ",
+                subsequent_indent="    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            ),
+            ")",
+            f"base = GraniteForCausalLM.from_pretrained({base!r}, config=config)",
+        ]
+    return [imports, "from peft import PeftModel", "", *loading, f"model = PeftModel.from_pretrained(base, {export!r})"]

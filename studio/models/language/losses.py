@@ -49,7 +49,10 @@ def packed_loss(model: Any, rows: Sequence[Tokens], device: str) -> Tensor:
     )[0]
     if packed.attended != language.config.num_hidden_layers:
         raise NotImplementedError("some of its layers mix tokens by other means than attention")
-    loss: Tensor = _ChunkedCrossEntropy.apply(states[0, packed.sources], model.get_output_embeddings(), packed.targets)  # type: ignore[no-untyped-call]
+    states = states[0, packed.sources]
+    if (scaling := getattr(language.config, "logits_scaling", 1)) != 1:  # Granite's, whose head has no bias
+        states = states / scaling
+    loss: Tensor = _ChunkedCrossEntropy.apply(states, model.get_output_embeddings(), packed.targets)  # type: ignore[no-untyped-call]
     return loss
 
 

@@ -15,8 +15,9 @@ from studio.engine.contract import Context, ExportFormat, Review, Score, Task, W
 from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.progress import Progress
-from studio.recipes.chat.base import peak_memory, review_base
-from studio.recipes.chat.formats import formats, loads_in, why_not_as
+from studio.recipes.chat.base import review_base
+from studio.recipes.chat.estimate import merging_ram_needed, peak_memory
+from studio.recipes.chat.formats import formats, loads_in, merging_precision, why_not_as
 from studio.recipes.chat.report import ChatReport, inspect_chat
 from studio.recipes.chat.settings import ChatOptions, ChatSettings
 from studio.recipes.chat.tokenising import UNWRITTEN, UNWRITTEN_CALLS, UNWRITTEN_TOOLS
@@ -78,6 +79,9 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
     def memory(self, report: ChatReport | None, settings: ChatSettings, device: DeviceInfo) -> int | None:
         return peak_memory(report, settings, device)
 
+    def merging_ram(self, settings: ChatSettings, device: DeviceInfo) -> int:
+        return merging_ram_needed(settings)
+
     def review(self, report: ChatReport | None, settings: ChatSettings, device: DeviceInfo | None) -> Review:
         review = self.reviewed(report, settings.held_out)
         unwritten = [finding for finding in report.findings if finding.kind in UNWRITTEN] if report else []
@@ -98,6 +102,9 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
 
     def formats(self, settings: ChatSettings) -> list[ExportFormat]:
         return formats(settings)
+
+    def merging_precision(self, settings: ChatSettings) -> str:
+        return merging_precision(settings)
 
     def why_not_as(self, format: str, settings: ChatSettings) -> str:
         return why_not_as(format, settings)

@@ -23,6 +23,7 @@ from studio.models.language.adapted import Adapted
 from studio.models.language.answering import answer
 from studio.models.language.template import Tokens, open_template
 from studio.models.pretrained import look_up, with_weights
+from studio.recipes.chat.estimate import answered_at_once
 from studio.recipes.chat.exporting import Export
 from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatOptions, ChatSettings
@@ -165,7 +166,7 @@ class ChatTask(Task):
         return self.template.thinks or (self.template.dialect.tools and "tools" in turns[0])
 
     def _answers(self, rows: list[dict[str, Any]], most: int) -> list[tuple[str, bool]]:
-        longest, size, answers = min(self.settings.max_length, self.reach - most), max(4, self.settings.at_once), []
+        longest, size, answers = min(self.settings.max_length, self.reach - most), answered_at_once(self.settings), []
         for start in self.progress.each("Answering held-out questions", range(0, len(rows), size)):
             asked = [self._question(row)[0] for row in rows[start : start + size]]
             openings, verbatim = (

@@ -16,6 +16,7 @@ from studio.models.language import facts
 from studio.models.language.template import shared_template
 from studio.models.pretrained import GLANCING, look_up
 from studio.progress import Progress
+from studio.recipes.chat.estimate import peak_memory
 from studio.recipes.chat.recipe import Chat
 from studio.recipes.chat.report import ChatReport
 from studio.recipes.vision.report import VisionReport, inspect_vision, pictures_of
@@ -72,6 +73,9 @@ class Vision(Chat):
     def fastest(self, report: ChatReport | None, settings: Any, device: DeviceInfo) -> Any:
         """Rows with pictures go through the model one by one, so more at once would only take memory."""
         return settings
+
+    def memory(self, report: ChatReport | None, settings: Any, device: DeviceInfo) -> int | None:
+        return peak_memory(report, settings, device, settings.picture_size)
 
     def review(self, report: ChatReport | None, settings: Any, device: DeviceInfo | None) -> Review:
         review = super().review(report, settings, device)
