@@ -114,6 +114,7 @@ BASES = {
     "qwen2": ("Qwen2", {"intermediate_size": 80, **_YARN}, "qwen", None),
     "qwen3": ("Qwen3", {"head_dim": 32, "tie_word_embeddings": True}, "qwen", THINKING),
     "granite": ("Granite", _SCALED, "granite", CHATML),
+    "minicpm4": ("Granite", _SCALED | _LONG | {"attention_multiplier": 0.25}, "pieces", "{{ bos_token }}" + THINKING),
     "longrope": ("Granite", _SCALED | _LONG, "pieces", "{{ bos_token }}" + THINKING),
 }
 

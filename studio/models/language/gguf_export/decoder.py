@@ -1,5 +1,6 @@
 """A language model's sizes and tensors, under llama.cpp's names."""
 
+import math
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ _IN_A_BLOCK = {
     "mlp.up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
 }
-ROTATES_NEIGHBOURS = ("llama", "granite")
+ROTATES_NEIGHBOURS = ("llama", "granite", "minicpm")
 """In these, llama.cpp rotates each value of a head with the next one, and transformers with the one half a head on."""
 
 
@@ -109,4 +110,8 @@ def contents(model: Any) -> Contents:
         tensors[name] = _entry(name, weight.data, config)
     if head is not model.get_input_embeddings().weight:  # without it, llama.cpp uses the embeddings
         tensors["output.weight"] = Entry(head.data)
+    # Ollama loads the factors of longrope only under MiniCPM's name, which is Granite with attention's usual scale.
+    usual = math.isclose(sizes.get("attention.scale", 0), _head_size(config) ** -0.5)
+    if architecture == "granite" and usual and sizes.get("rope.scaling.type") == "longrope":
+        architecture = "minicpm"
     return Contents(architecture, {f"{architecture}.{key}": value for key, value in sizes.items()}, tensors)
