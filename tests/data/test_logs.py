@@ -147,6 +147,7 @@ def test_a_groups_notices_are_no_speakers(tmp_path):
     [
         lambda time: {"timestamp": f"{time:%Y-%m-%dT%H:%M}:00Z"},
         lambda time: {"ts": int(time.timestamp() * 1000)},
+        lambda time: {"timestamp": (time - datetime(1899, 12, 30)) / timedelta(days=1)},
         lambda time: {"created_at": f"{time:%m/%d/%Y %I:%M %p}"},
         lambda time: {"date": f"{time:%d.%m.%Y}", "time": f"{time:%H:%M}"},
         lambda time: {"sent": f"{time:%b %d, %Y %I:%M %p}"},
@@ -159,9 +160,9 @@ def test_a_table_without_ids_is_cut_at_its_pauses(cells, newest_first, tmp_path)
 
 
 def test_in_an_inbox_another_customer_is_another_conversation(tmp_path):
-    messages = [(9, name, f"{name} {n}") for n, name in enumerate(["Jo", "Sam", "Jo", "Sam", "Al", "Sam"])]
+    messages = [(9, name, f"{name} {n}") for n, name in enumerate(["Jo", "Sam", "JO", "Sam", "Al", "Sam", "Al", "Sam"])]
     rows = [{"time": str(time), "sender": speaker, "text": text} for time, speaker, text in timed(messages)]
-    assert list(map(len, said(chat(save(tmp_path / "log.csv", rows), SAM)))) == [4, 2]
+    assert list(map(len, said(chat(save(tmp_path / "log.csv", rows), SAM)))) == [4, 4]
 
 
 STAFF = [("Jo", "Which?"), ("Sam", "I ask Ann."), ("Ann", "This."), ("Jo", "Why?"), ("Ann", "Because.")]

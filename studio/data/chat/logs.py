@@ -168,7 +168,7 @@ def _timing(rows: Rows, columns: list[str]) -> tuple[list[str], Sequence[float],
     places: Sequence[float] = ()
     for way in ways:
         stamps = [" ".join(parts).strip() for parts in zip(*(_values(rows, column) for column in way), strict=True)]
-        if times := read_times(stamps):
+        if not way[0].startswith(("turn", "message", "seq")) and (times := read_times(stamps)):
             return [*used, *way], places or times.seconds, times
         with suppress(ValueError):
             places, used = places or [float(stamp) for stamp in stamps], used or way

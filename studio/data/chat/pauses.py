@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from studio.data.chat.logs import CONVERSATION_CHARACTERS, Message
+from studio.data.chat.speakers import plain_name
 from studio.data.chat.times import DAY
 from studio.data.edits import FileChoice
 from studio.text import plural
@@ -88,7 +89,7 @@ def _starts(messages: Sequence[Message], role: Role, gap: float, inbox: bool) ->
         if places[0] and not answers:
             # "Thanks" closes one conversation and "Hello" opens the next, so the longest pause among them counts.
             longest = max(places, key=lambda at: _pause(messages, at))
-            newcomers = [at for at in places if inbox and asking and messages[at].speaker not in asking]
+            newcomers = [at for at in places if inbox and asking and plain_name(messages[at].speaker) not in asking]
             if _pause(messages, longest) >= gap:
                 starts = [longest]
             elif newcomers:
@@ -98,7 +99,7 @@ def _starts(messages: Sequence[Message], role: Role, gap: float, inbox: bool) ->
         if starts:
             asking, size, places = set(), 0, [at for at in places if at >= starts[-1]]
         if not answers:
-            asking.update(messages[at].speaker for at in places)
+            asking.update(plain_name(messages[at].speaker) for at in places)
         size += sum(len(messages[at].text) for at in places)
         yield from starts
 

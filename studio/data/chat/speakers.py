@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from studio.data.chat.turns import Turns, role_of
@@ -32,6 +33,7 @@ class Roles(FileChoice):
     roles: dict[str, Literal["user", "assistant", "system", "tool"]]
 
 
+@lru_cache(4096)
 def plain_name(name: str) -> str:
     """As someone would type it. WhatsApp wraps names in invisible marks, and puts ~ before a stranger's."""
     return " ".join(_INVISIBLE.sub("", name).lstrip("~").casefold().split())

@@ -15,6 +15,7 @@ TIME = r"\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[APap]\.?\s?[Mm]\.?)?"
 _WRITTEN = re.compile(rf"(?:({DATE})[,T]?\s*)?(?:({TIME})Z?)?")
 # Where the year, the month and the day stand.
 _ORDERS = {"with the day first": (2, 1, 0), "with the month first": (2, 0, 1), "with the year first": (0, 1, 2)}
+_SERIAL = re.compile(r"[3-6]\d{4}(?:[.,]\d+)?")
 _EPOCH = date(1970, 1, 1)
 _EARLIEST_UNIX_TIME = 10**8  # a smaller number counts the turns
 
@@ -64,6 +65,13 @@ def _unix(stamp: str) -> float:
     return seconds
 
 
+def _serial(stamps: Sequence[str]) -> Times | None:
+    """A spreadsheet counts days from 1900, and shows that number in a cell that is not formatted as a date."""
+    if not all(map(_SERIAL.fullmatch, stamps)) or all(map(str.isdecimal, stamps)):
+        return None
+    return Times([round(float(stamp.replace(",", ".")) * DAY) for stamp in stamps])
+
+
 def _iso(stamp: str) -> float:
     moment = datetime.fromisoformat(stamp)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -88,4 +96,4 @@ def read_times(stamps: Sequence[str]) -> Times | None:
     for parse in (_iso, _unix):
         with suppress(ValueError):
             return Times([parse(stamp) for stamp in filled])
-    return _written(filled) or _in_words(filled)
+    return _serial(filled) or _written(filled) or _in_words(filled)

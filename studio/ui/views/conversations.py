@@ -137,7 +137,8 @@ def correct(
     found = current_dataset(page, dataset, created)
     draft = read_draft(page)
     report = page.studio.datasets.report(found, draft.recipe, draft.settings, Progress())
-    row = report.editing.items.get(key) if isinstance(report, ConversationListing) and report.editing else None
+    rows = report.entries if isinstance(report, ConversationListing) else []
+    row = next((one for one in rows if one.key == key), None)
     if not row or row.identity != identity:
         raise InputError("This row has just changed, so the correction was not saved. Look again, and repeat it.")
     earlier = [*row.turns, {}, {}]  # the form ends with an empty exchange
