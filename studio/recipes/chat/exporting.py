@@ -1,5 +1,6 @@
 """Writes a chat run's export in the format asked for, with its card."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from studio.models.language.gguf_export.support import LABELS
 from studio.models.language.loading_code import loading_code
 from studio.models.language.template import Template
 from studio.recipes.chat.gguf_card import how_to_use
-from studio.recipes.chat.report import with_system
 from studio.recipes.chat.settings import ChatSettings
 from studio.recipes.common import write_card, write_readme
 from studio.settings import public_name
@@ -31,6 +31,8 @@ class Export:
     """The system prompt that it was trained under."""
     probe: list[int]
     """The tokens on which the stored model's prediction is compared with the trained one's."""
+    asking: Callable[[str], list[str]]
+    """For an export's folder, the lines of its example that put a question to `model`."""
 
     def _logits(self, model: Any) -> torch.Tensor:
         with self.context.device.autocast():
@@ -65,12 +67,5 @@ class Export:
             checks = exports.write_merged(
                 self.adapted, self.template, DTYPES[precision], folder / name, logits, self.system
             )
-        lines += [
-            f"tokenizer = AutoTokenizer.from_pretrained({name!r})",
-            f"turns = {with_system([{'role': 'user', 'content': 'Hello!'}], self.system)!r}",
-            'asked = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")',
-            f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
-            'print(tokenizer.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens=True))',
-        ]
-        write_card(self.context, step, folder, self._what, lines, checks)
+        write_card(self.context, step, folder, self._what, [*lines, *self.asking(name)], checks)
         return name, checks

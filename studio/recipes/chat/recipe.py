@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from studio import card
+from studio.data.chat.options import LogSettings
 from studio.data.chat.sample import write_sample
 from studio.data.source import Source
 from studio.data.survey import Fit, Survey
@@ -35,8 +36,8 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
     title = "Conversations"
     settings = ChatSettings
     apply_options = ChatOptions
-    inspected_settings = ("base", "max_length", "system", "columns", "held_out", "trust_remote_code", "add_tools")
-    frozen_settings = ("columns", "held_out")
+    frozen_settings = ("columns", "held_out", *LogSettings.model_fields)
+    inspected_settings = ("base", "max_length", "system", "trust_remote_code", "add_tools", *frozen_settings)
     reads_one_file = True
     trial = Trial(
         "conversation",
@@ -47,8 +48,8 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
     )
     welcome = Welcome(
         "Teach a chat model your way of answering",
-        "Drop a table of questions and answers",
-        "Alpaca, ShareGPT, messages or plain text, as JSON, JSONL, CSV, XLSX or Parquet.",
+        "Drop questions and answers, or a support log",
+        "Alpaca, ShareGPT, messages or plain text, as JSON, JSONL, CSV, XLSX or Parquet, or a WhatsApp export.",
         "My conversations",
     )
     scores: ClassVar[Mapping[str, Score]] = {

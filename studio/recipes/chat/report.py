@@ -104,7 +104,7 @@ def _template(report: ChatReport) -> Template | None:
 
 def inspect_chat(source: Source, settings: ChatSettings, progress: Progress) -> ChatReport:
     report = ChatReport(entries=[], settings=settings)
-    report.read(source, settings.columns, progress)
+    report.read(source, settings.columns, progress, settings.as_edits())
     return completed(report, source, progress)
 
 

@@ -4,12 +4,13 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import field_validator
 
+from studio.data.chat.options import LogSettings
 from studio.data.chat.read import parse_columns
 from studio.data.chat.tools import read_tools
 from studio.settings import MAX_HELD_OUT, LoraSettings, Settings, restated, setting
 
 
-class ChatSettings(LoraSettings):
+class ChatSettings(LogSettings, LoraSettings):
     heading = "Conversations"
     alpha_per_rank: ClassVar[float] = 2.0
 

@@ -191,10 +191,33 @@ class ChatTask(Task):
         write_texts(folder, written, bool(self.data["held_out"]))
         return {"answers_stopped": sum(stopped for _, stopped in answers) / len(answers)} if answers else {}
 
+    @property
+    def _template_options(self) -> str:
+        """Those that it was trained with, as Python's keyword arguments."""
+        thinks = f", enable_thinking={self.template.thinks}" if self.template.dialect.reasoning else ""
+        return f'add_generation_prompt=True, return_tensors="pt"{", tools=tools" if self.tools else ""}{thinks}'
+
+    def _answering(self, decoder: str) -> list[str]:
+        skips = not (self.tools or self.template.thinks)
+        return [
+            f"written = model.generate(**asked, max_new_tokens=64, eos_token_id={self.template.stop_ids})",
+            f'print({decoder}.decode(written[0, asked["input_ids"].shape[1] :], skip_special_tokens={skips}))',
+        ]
+
+    def _asking(self, export: str) -> list[str]:
+        turns = self.template.dialect.messages(with_system([{"role": "user", "content": "Hello!"}], self.system))
+        return [
+            f"tokenizer = AutoTokenizer.from_pretrained({export!r})",
+            *([f"tools = {self.tools!r}"] if self.tools else []),
+            f"turns = {turns!r}",
+            f"asked = tokenizer.apply_chat_template(turns, {self._template_options})",
+            *self._answering("tokenizer"),
+        ]
+
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         turns = self._turns((self.data["held_out"] or self.data["training"])[0])
         probe = self.template.encode([{k: v for k, v in turn.items() if k != "images"} for turn in turns]).ids[:128]
-        return Export(self.context, self.adapted, self.template, self.system, probe).write(
+        return Export(self.context, self.adapted, self.template, self.system, probe, self._asking).write(
             format, precision, step, folder
         )
 

@@ -85,9 +85,12 @@ class VisionReport(ChatReport):
 
 def inspect_vision(source: Source, settings: VisionSettings, progress: Progress) -> VisionReport:
     report = VisionReport(entries=[], settings=settings, opened=(source, progress))
-    report.read(source, settings.columns, progress)
+    report.read(source, settings.columns, progress, settings.as_edits())
     report.opened = None
     for row in report.entries:
+        if isinstance(row, PicturedRow) and row.corrected and not row.left_out:  # which may have lost a question
+            known = {picture.name: picture for picture in row.pictures}
+            row.pictures = tuple(known[name] for turn in row.turns for name in turn.get("images", ()))
         if digests := [picture.digest for picture in pictures_of(row)]:
             said = [turn | {"images": len(turn.get("images", ()))} for turn in row.turns]
             # Many rows ask the same question, and it is the picture that must be new to a held-out one.

@@ -108,6 +108,26 @@ class VisionTask(ChatTask):
                 write_input(self.context.run, index, side_by_side(pictures, self.picture_size))
         return super().preview(folder)
 
+    def _asking(self, export: str) -> list[str]:
+        system = [{"role": "system", "content": [{"type": "text", "text": self.system}]}] if self.system else []
+        return [
+            "",
+            "# python example.py PICTURE QUESTION",
+            "import sys",
+            "from PIL import Image, ImageOps",
+            "from transformers import AutoProcessor",
+            "",
+            f"processor = AutoProcessor.from_pretrained({export!r})",
+            'picture = ImageOps.exif_transpose(Image.open(sys.argv[1])) if sys.argv[1:] else Image.new("L", (64, 64))',
+            f"picture.thumbnail(({self.picture_size}, {self.picture_size}), Image.Resampling.LANCZOS)",
+            'question = sys.argv[2] if sys.argv[2:] else "What is this?"',
+            'parts = [{"type": "image", "image": picture.convert("RGB")}, {"type": "text", "text": question}]',
+            *([f"tools = {self.tools!r}"] if self.tools else []),
+            f'turns = {system!r} + [{{"role": "user", "content": parts}}]',
+            f"asked = processor.apply_chat_template(turns, tokenize=True, return_dict=True, {self._template_options})",
+            *self._answering("processor"),
+        ]
+
     def _given(self, options: VisionOptions) -> list[Image.Image]:
         path = Path(options.picture).expanduser()
         return [self.sight.reduced(*decode(path, at_least=self.picture_size))] if options.picture else []
