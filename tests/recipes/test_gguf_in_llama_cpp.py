@@ -3,7 +3,6 @@
 import base64
 import os
 import shutil
-import subprocess
 
 import pytest
 import torch
@@ -32,9 +31,13 @@ def trained_task(studio, run):
     return task
 
 
+def encoded(path):
+    return base64.b64encode(path.read_bytes()).decode()
+
+
 def error_of_prediction(server, model, ids, prompt=None, **pictures):
     """Over the tokens that llama.cpp finds likeliest, as a share of how much their scores vary."""
-    options = {"n_predict": 1, "n_probs": 200, "temperature": 0, "logit_bias": [[ids[-1], 1000]]}
+    options = {"n_predict": 1, "n_probs": 200, "temperature": 0, "logit_bias": [[ids[-1], 1000]], "cache_prompt": False}
     [written] = server.ask("completion", prompt=prompt or ids, **options)["completion_probabilities"]
     found = {one["id"]: one["logprob"] for one in written["top_logprobs"]}
     with torch.no_grad():
@@ -87,15 +90,16 @@ def test_llama_cpp_sees_a_picture_as_transformers_does(studio, tmp_path, name, l
     with serving(export.path, "--mmproj", second) as server:
         prompt = {
             "prompt_string": server.ask("props")["media_marker"] + "Which?",
-            "multimodal_data": [base64.b64encode((data / "0.png").read_bytes()).decode()],
+            "multimodal_data": [encoded(data / "0.png")],
         }
         picture = Image.open(data / "0.png")
         same, mirrored = (
             error_of_prediction(server, task.model(), ids, prompt, **task.sight.inputs([one], ids))
             for one in (picture, ImageOps.mirror(picture))
         )
-    assert same < 0.02 < mirrored / 2
-    for file, colour in (("0.png", b"r"), ("1.png", b"b")):
-        command = ["llama-mtmd-cli", "-m", export.path, "--mmproj", second, "--image", data / file, "-p", "Which?"]
-        options = ["--jinja", "--offline", "--temp", "0", "-n", "12", "-t", "1", "-c", "512"]
-        assert subprocess.run([*command, *options], capture_output=True, check=True).stdout.split() == [colour]
+        assert same < 0.02 < mirrored / 2
+        for file, colour in (("0.png", "red"), ("1.png", "blue")):
+            shown = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded(data / file)}"}}
+            asked = [{"role": "user", "content": [shown, {"type": "text", "text": "Which?"}]}]
+            [choice] = server.ask("v1/chat/completions", messages=asked, temperature=0, max_tokens=20)["choices"]
+            assert (choice["message"]["content"], choice["finish_reason"]) == (colour, "stop")

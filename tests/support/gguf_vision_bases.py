@@ -83,6 +83,6 @@ def write_colours(folder):
         picture = Image.new("RGB", (SIDE, SIDE), colour)
         picture.paste(ramp.rotate(30 * number).crop((0, 0, SIDE // 2, SIDE // 3)), (number, 2 * number))
         picture.save(folder / f"{number}.png")
-        rows.append({"image": f"{number}.png", "question": "Which?", "answer": colour[0]})
+        rows.append({"image": f"{number}.png", "question": "Which?", "answer": colour})
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder

@@ -1,5 +1,6 @@
 """What a GGUF must pass once it is read back. Each check returns what it has shown, in a sentence."""
 
+import math
 from typing import Any
 
 import torch
@@ -25,13 +26,18 @@ def take_tensors(stored: Stored, tensors: dict[str, Entry], progress: Progress) 
     """Compares them with the model's, and leaves the model with the file's values."""
     if stored.shapes != {name: tuple(entry.weight.shape) for name, entry in tensors.items()}:
         raise StudioError("its tensors are not the model's, by their names or shapes")
+    errors, sizes = [], []
     for name, entry in progress.each("Reading the GGUF back", list(tensors.items())):
         for span in spans(stored.shapes[name]):
             wanted, found = entry.weight[entry.rows(span)].float(), stored.read(name, span)
             if not torch.all((found - wanted).abs() <= stored.allowed_error(name, wanted)):
                 raise StudioError(f"its tensor {name} is not the merged model's")
             entry.weight[entry.rows(span)] = found.to(entry.weight.dtype)
-    return f"Each of the {len(tensors):,} tensors of {stored.path.name} is the merged model's, but for rounding"
+            errors.append(float((found - wanted).norm()))
+            sizes.append(float(wanted.norm()))
+    rounding = f", but for quantising, which moves them by {math.hypot(*errors) / math.hypot(*sizes):.2%}"
+    same = f"Each of the {len(tensors):,} tensors of {stored.path.name} is the merged model's"
+    return same + rounding if any(errors) else same
 
 
 def _rendered(metadata: dict[str, Any], template: Template, turns: Turns) -> str:

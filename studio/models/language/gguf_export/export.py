@@ -89,7 +89,8 @@ def write_gguf(
     with verifying("gguf"):
         stored = file.Stored(path)
         _write_modelfile(path, template, system, stored.metadata)
-        weights = [merging.check_weights(model, expected), checks.take_tensors(stored, contents.tensors, progress)]
+        merged = f"It was merged in fp16. {merging.check_weights(model, expected)}"
+        tensors = checks.take_tensors(stored, contents.tensors, progress)
         del contents  # or its fp16 weights would stay beside the model's
         # The model now holds the file's weights, and so shows how far rounding alone moves a prediction.
         merging.move_weights(model, adapted.device, adapted.dtype)
@@ -100,7 +101,8 @@ def write_gguf(
         predicted = prediction.logits(stored, probe.ids, progress)
         return [
             "Every value is finite",
-            *weights,
+            merged,
+            tensors,
             *sight,
             check_prediction(trained, bare, predicted, rounding, noise, "and run from the file alone"),
             checks.check_tokenizer(stored.metadata, template),
