@@ -25,7 +25,8 @@ from studio.runs.folder import Run
 from studio.service import Studio
 from tests.support.ollama import Ollama, serving
 
-SYSTEM, MOST = 'You are the "Harbour" help desk. Answer briefly.', 128
+SYSTEM, MOST = 'You are the "Harbour" help desk.', 96
+SETTINGS = {"system": SYSTEM, "epochs": 3, "evals_per_epoch": 1, "preview_count": 0}
 
 
 def _add_base(ollama: Ollama, base: Path, template: Template, folder: Path) -> None:
@@ -56,7 +57,7 @@ def main() -> None:
     out = parser.parse_args().out.absolute()
     with Studio(out / "home") as studio, tempfile.TemporaryDirectory() as scratch, serving(Path(scratch)) as ollama:
         os.environ.update(ollama.variables)
-        run = studio.run((studio.runs() or [studio.train("chat-smol", None, {"system": SYSTEM})])[0]["run"])
+        run = studio.run((studio.runs() or [studio.train("chat-smol", None, SETTINGS)])[0]["run"])
         rows = read_parts(run.data)["held_out"]
         questions = [next(turn["content"] for turn in row["turns"] if turn["role"] == "user") for row in rows]
         paths = studio.apply(run, questions, Path(scratch, "answers"), {"max_tokens": MOST}).result()

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studio.engine.worker import Job
-from studio.errors import Cancelled, InputError
+from studio.errors import Cancelled, InputError, StudioError
 from studio.progress import Progress
 from studio.runs.exports import Export, list_exports
 from studio.runs.folder import Run
+from studio.runs.store import RunStore
 from studio.service import ollama_program, results
 
 FORMAT = "gguf"
@@ -85,6 +86,19 @@ def _create(export: Export, wanted: str, chosen: bool, replace: bool, progress: 
     return Added(name, export, is_new=True)
 
 
+def _check_loads(name: str, progress: Progress) -> None:
+    """Ollama takes any GGUF file, also one of an architecture that is newer than it is."""
+    try:
+        progress.update("Checking that Ollama loads it")
+        ollama_program.load(name, progress)
+    except Cancelled:
+        return  # too late: it has been added
+    except StudioError as error:
+        raise StudioError(
+            f"Ollama has it as {name}, but cannot load it. Update Ollama, or run 'ollama rm {name}'. {error}"
+        ) from error
+
+
 def _awaited(job: Job[Export], progress: Progress) -> Export:
     try:
         while not job.finished.wait(0.1):
@@ -98,7 +112,13 @@ def _awaited(job: Job[Export], progress: Progress) -> Export:
 
 
 def add(
-    run: Run, name: str, step: int | None, precision: str | None, replace: bool, export: Callable[[int], Job[Export]]
+    store: RunStore,
+    run: Run,
+    name: str,
+    step: int | None,
+    precision: str | None,
+    replace: bool,
+    export: Callable[[int], Job[Export]],
 ) -> Job[Added]:
     if why := why_not(run):
         raise InputError(why)
@@ -114,7 +134,10 @@ def add(
         ollama_program.names(progress)  # an export takes minutes, so this first finds out whether Ollama is running
         ready = next((one for one in exports if one.step == at), None) or _awaited(export(at), progress)
         with _naming:
-            return _create(ready, wanted, bool(name), replace, progress)
+            added = _create(ready, wanted, bool(name), replace, progress)
+        if not store.training():  # which needs the memory
+            _check_loads(added.name, progress)
+        return added
 
     # Not on the worker: an export that is ready need not wait for a training.
     job = Job(work, "Asking Ollama")

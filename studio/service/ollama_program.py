@@ -67,3 +67,8 @@ def has_weights(name: str, sha256: str, progress: Progress) -> bool:
 
 def create(name: str, modelfile: Path, progress: Progress) -> None:
     _call(progress, "create", name, "--file", str(modelfile), seconds=float("inf"))
+
+
+def load(name: str, progress: Progress) -> None:
+    """An empty question loads a model and no more. A second later, Ollama frees the memory again."""
+    _call(progress, "run", "--keepalive", "1s", name, "", seconds=float("inf"))

@@ -348,9 +348,11 @@ class Studio:
     ) -> Job[ollama.Added]:
         """Exports the GGUF first if there is none. Only with `replace` does it overwrite a model of the same name."""
         found = self.run(run)
-        return ollama.add(
-            found, name, step, precision, replace, lambda at: self.export(found, "gguf", step=at, precision=precision)
-        )
+
+        def export(at: int) -> Job[Export]:
+            return self.export(found, ollama.FORMAT, step=at, precision=precision)
+
+        return ollama.add(self.store, found, name, step, precision, replace, export)
 
     def delete_export(self, run: str | Run, folder_name: str) -> None:
         delete_export(self.run(run), folder_name)

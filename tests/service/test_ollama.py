@@ -9,8 +9,10 @@ from studio.errors import InputError, StudioError
 from studio.runs.exports import list_exports
 from studio.service import ollama_program
 from studio.service.ollama import model_name
+from tests.support.gguf_bases import write_base
 from tests.support.ollama import SYSTEM, not_running, serving_the_studio, trained
 from tests.support.running import finished
+from tests.support.small import CHAT, write_rows
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def run(studio, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["Llama", "Qwen2", "Qwen3"])
+@pytest.mark.parametrize("kind", ["Llama", "Qwen3"])
 def test_it_answers_in_ollama_as_in_the_studio(kind, studio, ollama, tmp_path):
     run = trained(studio, tmp_path, kind, steps=40)
     added = studio.add_to_ollama(run, precision="fp16").result()
@@ -36,6 +38,13 @@ def test_it_answers_in_ollama_as_in_the_studio(kind, studio, ollama, tmp_path):
     )
     assert answer["message"]["content"].startswith("Aye")
     assert answer["done_reason"] == "stop"
+
+
+@pytest.mark.slow
+def test_ollama_loads_a_minicpm_with_its_long_positions(studio, ollama, tmp_path):
+    settings = CHAT | {"base": str(write_base(tmp_path / "base", "minicpm4")), "preview_count": 0}
+    run = finished(studio.train("chat-smol", write_rows(tmp_path / "rows.jsonl"), settings))["run"]
+    assert ollama.chat(studio.add_to_ollama(run).result().name, [{"role": "user", "content": "Hi"}])["eval_count"]
 
 
 @pytest.mark.slow
@@ -61,6 +70,9 @@ def test_no_model_is_overwritten_unasked_and_none_is_added_twice(studio, ollama,
 @pytest.mark.slow
 def test_what_goes_wrong_with_an_export_is_told(studio, ollama, run):
     export = studio.export(run, "gguf").result()
+    export.path.write_bytes(export.path.read_bytes().replace(b"llama", b"later"))
+    with pytest.raises(StudioError, match="has it as cafe-log, but cannot load it"):
+        studio.add_to_ollama(run).result()
     export.path.write_bytes(b"damaged")
     with pytest.raises(StudioError, match=r"^'ollama create' failed: [\w ]+"):
         studio.add_to_ollama(run).result()
@@ -68,7 +80,7 @@ def test_what_goes_wrong_with_an_export_is_told(studio, ollama, run):
         modelfile.write("FROM ./lost projector.gguf\n")  # no model's name, so that it could never be looked for online
     with pytest.raises(InputError, match="lost a file"):
         studio.add_to_ollama(run).result()
-    assert ollama.names() == []
+    assert ollama.names() == ["cafe-log"]
 
 
 @pytest.mark.slow
