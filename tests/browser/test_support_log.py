@@ -56,9 +56,10 @@ def test_from_a_support_log_to_a_gguf_without_its_addresses(user, studio, tmp_pa
     user.tab("Use")
     user.ready()
     user.choose("Format", "GGUF")
+    user.choose("Precision", "q8_0")
     user.press("Export")
     saved = user.download(user.see("[data-format=gguf]").get_by_role("link", name="Download", exact=True))
-    assert saved.suggested_filename.endswith(".gguf")
+    assert saved.suggested_filename.endswith("-Q8_0.gguf")
     assert gguf.GGUFReader(saved.path()).fields["general.architecture"].contents() == "llama"
 
     [run] = studio.store.all()

@@ -203,3 +203,12 @@ def test_a_model_that_sees_is_downloaded_with_its_second_file(studio, tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip") as bundle:
         assert set(bundle.namelist()) == {export.main, f"mmproj-{export.main}", "Modelfile", "README.md"}
         assert f"FROM ./mmproj-{export.main}\n" in bundle.read("Modelfile").decode()
+
+
+@pytest.mark.slow
+def test_minicpm_v_says_that_ollama_cannot_load_its_vision_part(studio, tmp_path):
+    run = train_on(studio, base := write_vision_base(tmp_path / "base", "minicpm-v"))
+    export = studio.export(run, "gguf", precision="q8_0").result()
+    assert "cannot load this vision part" in (export.folder / "README.md").read_text()
+    assert "mmproj" in (export.folder / "Modelfile").read_text().splitlines()[-1]
+    assert "Ollama" not in Chat().loads_in(ChatSettings(base=str(base)))

@@ -53,7 +53,7 @@ class Export:
         run, probe = self.context.run.name, Probe(self.probe, self._logits)
         path = folder / f"{run}-step{step}-{LABELS[precision]}.gguf"
         checks = write_gguf(self.adapted, self.template, self.system, precision, path, probe, self.context.progress)
-        use = how_to_use(run, path.name, self.system, self.adapted.sees)
+        use = how_to_use(run, path.name, self.system, self.adapted)
         write_readme(self.context, step, folder, self._what, use, checks)
         return path.name, checks
 

@@ -55,4 +55,8 @@ def why_not_as(format: str, settings: ChatSettings) -> str:
 
 
 def loads_in(settings: ChatSettings) -> str:
-    return "transformers" if _gguf_problem(settings) else "Ollama, LM Studio and transformers"
+    if _gguf_problem(settings):
+        return "transformers"
+    if support.is_too_new_for_ollama(_config(settings)):
+        return "llama.cpp and transformers"
+    return "Ollama, LM Studio and transformers"

@@ -1,12 +1,14 @@
 """What the card of a GGUF says about using it."""
 
+from studio.models.language.adapted import Adapted
+from studio.models.language.gguf_export.support import is_too_new_for_ollama
 from studio.models.model_card import code_block
 from studio.runs.exports import PROJECTOR
 
 
-def how_to_use(run: str, file: str, system: str, sees: bool) -> list[str]:
+def how_to_use(run: str, file: str, system: str, adapted: Adapted) -> list[str]:
     files, command, lines = f"`{file}`", f"llama-cli --jinja -m {file}", []
-    if sees:
+    if adapted.sees:
         files += f" and `{PROJECTOR}{file}`"
         command += f" --mmproj {PROJECTOR}{file} --image picture.png"
         lines += [f"It needs both {files}. The second reads pictures.", ""]
@@ -15,6 +17,8 @@ def how_to_use(run: str, file: str, system: str, sees: bool) -> list[str]:
         lines += code_block(system, "text")
     lines += ["### Ollama", "", "In this folder, which has the `Modelfile`:", ""]
     lines += code_block("ollama create my-model\nollama run my-model", "sh")
+    if is_too_new_for_ollama(adapted.config):
+        lines += ["Ollama 0.24 cannot load this vision part. For text alone, delete the Modelfile's last line.", ""]
     lines += ["### LM Studio", ""]
     lines += [f"Copy {files} into the folder `diptych/{run}` within LM Studio's models folder, which"]
     lines += ["**My Models** shows. Leave the chat's system prompt empty.", ""]

@@ -56,6 +56,11 @@ def _obstacle(config: dict[str, Any]) -> str:
     return _language_obstacle(text, text.get("model_type", "llama"))
 
 
+def is_too_new_for_ollama(config: dict[str, Any]) -> bool:
+    """Ollama 0.24 loads its language part, but not with its vision part."""
+    return config.get("model_type") == "minicpmv4_6"
+
+
 def refusal(obstacle: str) -> str:
     return f"Diptych writes no GGUF for {obstacle}. {CONVERTER}"
 
