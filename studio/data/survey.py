@@ -6,6 +6,7 @@ from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 
+from studio.data.chat.logs import text_log
 from studio.data.pictures.decode import is_picture
 from studio.data.pictures.names import parse
 from studio.data.source import Source, is_paperwork
@@ -71,6 +72,10 @@ class Survey:
     @cached_property
     def has_pictures_in_tables(self) -> bool:
         return any(sign in head for head in self._heads(".parquet") for sign in (b"\x89PNG", b"JFIF", b"WEBPVP8"))
+
+    @cached_property
+    def has_logs(self) -> bool:
+        return any(text_log(decode_text(head)) for head in self._heads(".txt"))
 
     @cached_property
     def has_questions_about_pictures(self) -> bool:

@@ -126,3 +126,9 @@ def test_the_questions_about_one_picture_stay_on_one_side_of_the_split(tmp_path)
     report = inspected(tmp_path, held_out=6)
     training, held_out = ({row.pictures[0].name for row in part} for part in report.parts().values())
     assert (len(training), len(held_out), report.is_clean) == (7, 3, True)
+
+
+def test_a_messengers_export_is_offered_to_chat_and_not_taken_for_a_book(tmp_path):
+    (tmp_path / "chat.txt").write_text("01/11/2026, 10:00 - Jo: Hi\n01/11/2026, 10:01 - Sam: Hello\n" * 3)
+    assert offer(source(tmp_path), get_recipe("chat"), 0) is None
+    assert offer(source(tmp_path), get_recipe("pairs"), 0).measures == {"recipe": "chat"}

@@ -5,7 +5,7 @@ import binascii
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ def with_pictures(rows: list[Row], source: Source, progress: Progress) -> tuple[
         left = iter(names)
         turns = [t | {"images": [next(left) for _ in t["images"]]} if "images" in t else t for t in row.turns]
         shown = tuple(pictures[name] for name in names if name in pictures)
-        pictured.append(row := PicturedRow(**vars(row) | {"turns": turns}, pictures=shown))
+        pictured.append(row := replace(PicturedRow(**vars(row)), turns=turns, pictures=shown))
         if (name := next((name for name in names if name not in pictures), None)) is not None:
             online = name.lower().startswith(("http://", "https://"))
             why = f"cannot be read: {problems[name]}" if name in problems else _ONLINE if online else _MISSING

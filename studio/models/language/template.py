@@ -152,8 +152,8 @@ class Template:
                 raise ValueError(NO_TOOLS)
             text, last = self.render(turns, thinks=self.reasons(turns)), turns[-1]
             said = last["tool_calls"][-1]["name"] if "tool_calls" in last else last["content"].strip()
-            ends = self.stop_tokens if "tool_calls" in last else [self.end_of_turn]
-            if left_open := not any(end in text.rpartition(said)[2] for end in ends):
+            stops = self.stop_tokens if "tool_calls" in last else [self.end_of_turn]
+            if left_open := not any(end in text.rpartition(said)[2] for end in stops):
                 text = text.rstrip() + self.end_of_turn  # a template that leaves it to the next turn
             spans = self._answers(turns, text)
             if left_open and spans and is_trained(last):

@@ -59,6 +59,8 @@ class Chat(ListingRecipe[ChatSettings, ChatReport]):
     }
 
     def suits(self, survey: Survey) -> Fit:
+        if survey.has_logs:
+            return Fit.POSSIBLY if survey.pictures else Fit.SURELY
         return Fit.POSSIBLY if survey.tables and not (survey.pictures or survey.has_pictures_in_tables) else Fit.NOT
 
     def pretrained(self, settings: ChatSettings, training: bool = True) -> dict[str, str]:
