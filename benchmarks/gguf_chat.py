@@ -15,8 +15,13 @@ from studio.progress import Progress
 from studio.recipes.chat.recipe import Chat
 from studio.recipes.chat.task import ChatTask
 from studio.service import Studio
-from tests.support.gguf_bases import TEXTS
 
+TEXTS = [
+    "Größere Häuser kosten 1234567 €, n'est-ce pas? I'LL say it's 2024.",
+    "Привет, мир! Καλημέρα. 你好，世界。こんにちは 안녕하세요 नमस्ते दुनिया مرحبا 🙂",  # noqa: RUF001
+    "def area(w, h):\n\tif w >= 100:\n        return w * h  # 20%\r\n\n\n    x = [1, 22, 333, 4444];\n",
+    " leading and trailing  ",
+]
 SYSTEM = "You are the harbour's assistant."
 
 

@@ -6,14 +6,9 @@ import torch
 import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from benchmarks.gguf_chat import TEXTS
 from tests.support.small import CHATML, causal
 
-TEXTS = [
-    "Größere Häuser kosten 1234567 €, n'est-ce pas? I'LL say it's 2024.",
-    "Привет, мир! Καλημέρα. 你好，世界。こんにちは 안녕하세요 नमस्ते दुनिया مرحبا 🙂",  # noqa: RUF001
-    "def area(w, h):\n\tif w >= 100:\n        return w * h  # 20%\r\n\n\n    x = [1, 22, 333, 4444];\n",
-    " leading and trailing  ",
-]
 THINKING = CHATML.replace(
     "assistant\n{% endif %}", "assistant\n{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
 )
