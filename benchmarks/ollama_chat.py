@@ -14,6 +14,7 @@ from pathlib import Path
 
 from transformers import AutoModelForCausalLM
 
+from benchmarks.ollama_server import Ollama, serving
 from studio.data.listing import read_parts
 from studio.files import write_json
 from studio.models.language import ollama_import
@@ -23,7 +24,6 @@ from studio.progress import Progress
 from studio.runs.exports import list_exports
 from studio.runs.folder import Run
 from studio.service import Studio
-from tests.support.ollama import Ollama, serving
 
 SYSTEM, MOST = 'You are the "Harbour" help desk.', 96
 SETTINGS = {"system": SYSTEM, "epochs": 3, "evals_per_epoch": 1, "preview_count": 0}

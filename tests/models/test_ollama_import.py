@@ -8,12 +8,13 @@ import pytest
 import torch
 import transformers
 
+from benchmarks.ollama_server import serving
 from studio.models.language import exports, ollama_import
 from studio.models.language.adapted import Adapted
 from studio.models.language.modelfile import modelfile
 from studio.models.language.template import Template, open_template
 from studio.models.language.tool_template import PRELUDE
-from tests.support.ollama import installed, serving, worded_tokenizer, write_model
+from tests.support.ollama import installed, worded_tokenizer, write_model
 from tests.support.small import CHATML
 
 LLAMA_PATTERN = (

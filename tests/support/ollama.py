@@ -1,76 +1,23 @@
-"""The real Ollama, on a loopback port and in a folder of its own, so that the user's is never touched."""
+"""Tiny models for the real Ollama, and ways to point the studio at a server that is not the user's."""
 
 import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import httpx
 import pytest
 import tokenizers
 import torch
 import transformers
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX as QWEN_PATTERN
 
+from benchmarks.ollama_server import serving
 from tests.support.running import finished
 from tests.support.small import CHAT, CHATML, causal, write_rows
 
 SYSTEM = 'Be "brief".\nFROM now'
-
-
-class Ollama:
-    def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            host = f"127.0.0.1:{free.getsockname()[1]}"
-        self.variables = {"OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1", "OLLAMA_MODELS": str(folder / "models")}
-        self.environment = os.environ | self.variables | {"HOME": str(folder), "USERPROFILE": str(folder)}
-        self.client = httpx.Client(base_url=f"http://{host}/api/", timeout=300, trust_env=False)
-
-    def post(self, route, **body):
-        answer = self.client.post(route, json=body).json()
-        if "error" in answer:
-            raise RuntimeError(answer["error"])
-        return answer
-
-    def names(self):
-        return sorted(model["name"].removesuffix(":latest") for model in self.client.get("tags").json()["models"])
-
-    def create(self, name, modelfile):
-        done = subprocess.run(
-            ["ollama", "create", name, "--file", modelfile], env=self.environment, capture_output=True, check=False
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr.decode().rpartition("Error: ")[2])
-
-    def chat(self, name, turns, most=8, options=None, **more):
-        options = {"num_thread": 1, "num_gpu": 0, "num_predict": most} | (options or {})
-        return self.post("chat", model=name, messages=turns, stream=False, options=options, **more)
-
-    def prompt(self, name, turns, **more):
-        return self.chat(name, turns, _debug_render_only=True, **more)["_debug_info"]["rendered_template"]
-
-
-@contextmanager
-def serving(folder):
-    ollama = Ollama(folder)
-    with (folder / "ollama.log").open("wb") as log:
-        server = subprocess.Popen(["ollama", "serve"], env=ollama.environment, stdout=log, stderr=log)
-    try:
-        for _ in range(600):
-            with suppress(httpx.TransportError):
-                ollama.names()
-                break
-            assert server.poll() is None, (folder / "ollama.log").read_text()
-            time.sleep(0.1)
-        yield ollama
-    finally:
-        ollama.client.close()
-        server.terminate()
-        server.wait()
 
 
 def installed():
