@@ -5,6 +5,7 @@ which is the worst case. The figures are the card's tensors, before fragmentatio
 """
 
 import argparse
+import copy
 import gc
 import json
 import os
@@ -23,10 +24,13 @@ from tests.simulated.card import Card
 def _write_base(name: str, folder: Path, layers: int | None) -> str:
     from benchmarks.hollow import write_model
     from studio.models.language import facts
+    from studio.service.self_test.other_models import byte_tokenizer
     from tests.published.chat import CONFIGS
-    from tests.support.small import byte_tokenizer
 
-    config = CONFIGS[name] | ({"num_hidden_layers": layers} if layers else {})
+    config = copy.deepcopy(CONFIGS[name])
+    if layers:
+        (text := config.get("text_config", config))["num_hidden_layers"] = layers
+        del text.get("layer_types", [])[layers:]
     write_model(facts.skeleton(config), folder)
     (folder / "config.json").write_text(json.dumps(config))
     byte_tokenizer().save_pretrained(folder)

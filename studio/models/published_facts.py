@@ -14,6 +14,7 @@ _APACHE, _RAIL = "Apache-2.0", "OpenRAIL++-M"
 PUBLISHED = {
     "diffusers/controlnet-canny-sdxl-1.0": Published(_RAIL),
     "HuggingFaceTB/SmolLM2-135M-Instruct": Published(_APACHE),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": Published(_APACHE),
     "openbmb/MiniCPM5-1B": Published(_APACHE),
     "openbmb/MiniCPM4.1-8B": Published(_APACHE),
     "openbmb/MiniCPM-V-4.6": Published(_APACHE),

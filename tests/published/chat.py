@@ -1,4 +1,6 @@
-"""The shapes of the chat presets' GPU bases, as their configurations state them, and their published sizes."""
+"""The shapes of the chat presets' bases, as their configurations state them, and their published sizes."""
+
+from typing import Any
 
 _GRANITE = {
     "model_type": "granite",
@@ -9,11 +11,34 @@ _GRANITE = {
     "max_position_embeddings": 131072,
     "tie_word_embeddings": False,
 }
-CONFIGS = {
+CONFIGS: dict[str, dict[str, Any]] = {
     "ibm-granite/granite-4.2-3b": _GRANITE
     | {"hidden_size": 2560, "num_attention_heads": 40, "intermediate_size": 8192},
     "ibm-granite/granite-4.2-8b": _GRANITE
     | {"hidden_size": 4096, "num_attention_heads": 32, "intermediate_size": 12800},
+    "HuggingFaceTB/SmolVLM-256M-Instruct": {
+        "model_type": "idefics3",
+        "scale_factor": 4,
+        "pad_token_id": 2,
+        "tie_word_embeddings": False,
+        "text_config": {
+            "model_type": "llama",
+            "hidden_size": 576,
+            "intermediate_size": 1536,
+            "num_hidden_layers": 30,
+            "num_attention_heads": 9,
+            "num_key_value_heads": 3,
+            "vocab_size": 49280,
+        },
+        "vision_config": {
+            "hidden_size": 768,
+            "intermediate_size": 3072,
+            "num_hidden_layers": 12,
+            "num_attention_heads": 12,
+            "image_size": 512,
+            "patch_size": 16,
+        },
+    },
     "openbmb/MiniCPM4.1-8B": {
         "model_type": "minicpm",
         "architectures": ["MiniCPMForCausalLM"],
@@ -62,4 +87,8 @@ CONFIGS = {
         },
     },
 }
-PARAMETERS = {"ibm-granite/granite-4.2-3b": 3_659_737_600, "ibm-granite/granite-4.2-8b": 8_791_592_960}
+PARAMETERS = {
+    "HuggingFaceTB/SmolVLM-256M-Instruct": 256_484_928,
+    "ibm-granite/granite-4.2-3b": 3_659_737_600,
+    "ibm-granite/granite-4.2-8b": 8_791_592_960,
+}

@@ -55,14 +55,14 @@ def test_a_merged_export_needs_room_for_the_whole_base_in_ram(name, ram, merges,
 
 @pytest.mark.slow
 def test_the_estimate_is_near_the_count_on_a_simulated_card():
-    """Two layers of the real size, of which one is checkpointed, because all forty take a minute."""
+    """Two layers of the real size, because all forty take a minute."""
     command = [sys.executable, "-m", "benchmarks.chat_phases", "chat-granite-8b", "--layers", "2"]
     for change in (
         "memory=manual",
         "batch_size=1",
         "grad_accum=1",
         "gradient_checkpointing=true",
-        "checkpoint_share=0.5",
+        "checkpoint_share=1",
         "max_length=4096",
         "preview_count=1",
     ):

@@ -2,11 +2,13 @@
 
 import json
 import zlib
+from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
 
-CONFIG = {
+CONFIG: dict[str, Any] = {
     "architectures": ["MiniCPMForCausalLM"],
     "auto_map": {
         "AutoConfig": "configuration_minicpm.MiniCPMConfig",
@@ -47,23 +49,23 @@ VARIANTS = {
 IDS = torch.arange(40)[None] * 37 % 256
 
 
-def weights(config):
-    shapes = {"model.embed_tokens": (258, 64), "model.norm": (64,)}
+def weights(config: dict[str, Any]) -> dict[str, torch.Tensor]:
+    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": (258, 64), "model.norm": (64,)}
     if not config.get("tie_word_embeddings", True):
         shapes["lm_head"] = (258, 64)
-    layer = {"input_layernorm": (64,), "post_attention_layernorm": (64,)}
+    layer: dict[str, tuple[int, ...]] = {"input_layernorm": (64,), "post_attention_layernorm": (64,)}
     layer |= {f"self_attn.{name}_proj": (16 if name in "kv" else 64, 64) for name in "qkvo"}
     layer |= {"mlp.gate_proj": (128, 64), "mlp.up_proj": (128, 64), "mlp.down_proj": (64, 128)}
     shapes |= {f"model.layers.{number}.{name}": shape for number in range(3) for name, shape in layer.items()}
 
-    def drawn(name, shape):
+    def drawn(name: str, shape: tuple[int, ...]) -> torch.Tensor:
         values = torch.rand(shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode()))) - 0.5
         return values + 1 if len(shape) == 1 else values * (0.2 if "embed" in name else 1)
 
     return {f"{name}.weight": drawn(name, shape) for name, shape in shapes.items()}
 
 
-def write_minicpm(folder, config=CONFIG):
+def write_minicpm(folder: Path, config: dict[str, Any] = CONFIG) -> Path:
     """Its own code fails if it is run."""
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))

@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from studio.errors import InputError
@@ -62,6 +62,9 @@ _MINICPM_V_LAYERS = {
 # The shipped presets' models, for a plan made while the hub is out of reach.
 KNOWN = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": _llama(30, 576, 576, 192, 1536, 49152, True),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": replace(
+        _llama(30, 576, 576, 192, 1536, 49280, False), parameters=256_484_928, vision=93_510_912, values_a_pixel=48
+    ),
     "openbmb/MiniCPM5-1B": _llama(24, 1536, 2048, 256, 4608, 130560, False),
     "openbmb/MiniCPM4.1-8B": _llama(32, 4096, 4096, 256, 16384, 73448, False),
     "ibm-granite/granite-4.2-3b": _llama(40, 2560, 2560, 512, 8192, 100352, False),

@@ -50,10 +50,14 @@ def _step_bytes(shape: Shape, settings: ChatSettings, rows: list[int], width: in
     tokens = sum(rows) if packs or sees else len(rows) * longest
     kept, share = _kept_bytes(shape, settings, width, on_card), settings.checkpointed
     # A checkpointed layer keeps only its input. One layer is always at work, with its gradients.
-    layers = shape.layers * ((1 - share) * kept + share * shape.width * width) + (1.3 if on_card else 2) * kept
+    saved = tokens * shape.layers * ((1 - share) * kept + share * shape.width * width)
+    working = tokens * (1.5 if on_card else 2) * kept
     if sees:  # such rows go through the model one by one
-        return tokens * layers + 10 * longest * shape.vocabulary
-    return tokens * layers + (_CHUNK_BYTES if packs else 10 * tokens * shape.vocabulary)
+        return saved + working + 10 * longest * shape.vocabulary
+    if not packs:
+        return saved + working + 10 * tokens * shape.vocabulary
+    # A card has its chunk of logits back before the backward pass. On a CPU, the sum fits the measured peaks.
+    return saved + (max(working, _CHUNK_BYTES) if on_card else working + _CHUNK_BYTES)
 
 
 def _preview_bytes(shape: Shape, settings: ChatSettings, longest: int, width: int, rows: int) -> int:
