@@ -9,6 +9,7 @@ from studio.recipes.images.settings import ImagesSettings
 from studio.recipes.pairs.settings import PairsSettings, PairsTryOptions
 from studio.recipes.prior.settings import PriorSettings, SearchOptions
 from studio.recipes.quantum.settings import QuantumSettings, WriteOptions
+from studio.recipes.vision.settings import VisionOptions, VisionSettings
 from studio.settings import RunSettings, SettingInfo, Settings
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
@@ -28,6 +29,8 @@ SECTIONS: dict[str, tuple[type[Settings], type[Settings]]] = {
     "pairs: apply": (PairsTryOptions, TryOptions),
     "chat": (ChatSettings, RunSettings),
     "chat: apply": (ChatOptions, Settings),
+    "vision": (VisionSettings, ChatSettings),
+    "vision: apply": (VisionOptions, ChatOptions),
     "detect": (DetectSettings, RunSettings),
     "detect: apply": (DetectOptions, Settings),
     "quantum-lm": (QuantumSettings, RunSettings),
