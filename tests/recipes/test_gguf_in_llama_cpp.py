@@ -64,11 +64,12 @@ def test_llama_cpp_writes_tokenises_and_predicts_as_in_training(studio, tmp_path
 
 @pytest.mark.parametrize(("name", "precision"), [("qwen3", "q8_0"), ("longrope", "q8_0"), ("llama3", "fp16")])
 def test_llama_cpp_answers_as_taught_and_stops(studio, tmp_path, name, precision):
-    settings = QUICK | {"base": str(write_base(tmp_path / "base", name)), "steps": 40, "rank": 8, "system": "Sail."}
+    settings = QUICK | {"base": str(write_base(tmp_path / "base", name)), "steps": 60, "rank": 8, "system": "Sail."}
     run = trained(studio, "chat-smol", write_rows(tmp_path / "rows.jsonl"), settings)
     with serving(studio.export(run, "gguf", precision=precision).result().path) as server:
         [choice] = server.ask("v1/chat/completions", messages=ASKED, temperature=0, max_tokens=20)["choices"]
-    assert "Aye" in choice["message"]["content"]
+    [own] = studio.apply(run, ["Say 2?"], tmp_path, {"max_tokens": 20}).result()
+    assert choice["message"]["content"].strip() == own.read_text("utf-8").strip() != ""
     assert choice["finish_reason"] == "stop"
 
 

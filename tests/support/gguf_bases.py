@@ -43,17 +43,17 @@ CUTS = {
 }
 
 
-def _learnt(cut, **options):
+def _learnt(cut, texts, **options):
     inner = Tokenizer(models.BPE())
     inner.pre_tokenizer = cut
-    inner.train_from_iterator(TEXTS, trainers.BpeTrainer(show_progress=False, special_tokens=_SPECIAL, **options))
+    inner.train_from_iterator(texts, trainers.BpeTrainer(show_progress=False, special_tokens=_SPECIAL, **options))
     model = json.loads(inner.to_str())["model"]
     return model["vocab"], [tuple(pair) for pair in model["merges"]]
 
 
 def _byte_level(kind):
     # Learnt from uncut text, so that merges cross every edge and a wrong pre-tokenizer gives other tokens.
-    vocab, merges = _learnt(_BYTES, vocab_size=400, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+    vocab, merges = _learnt(_BYTES, TEXTS, vocab_size=400, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
     vocab.setdefault("Ġkosten", len(vocab))  # a word that no merge leads to
     vocab.setdefault("ĊĊ", len(vocab))  # the blank line that llama.cpp puts before a picture
     inner = Tokenizer(models.BPE(vocab, merges, ignore_merges=kind == "llama3"))
@@ -62,7 +62,8 @@ def _byte_level(kind):
 
 
 def _sentencepiece(kind):
-    vocab, _ = _learnt(pre_tokenizers.Metaspace(), vocab_size=160, limit_alphabet=60)
+    # From half of the texts, so that the letters of the others fall back to bytes.
+    vocab, _ = _learnt(pre_tokenizers.Metaspace(), TEXTS[::2], vocab_size=160)
     # As transformers converts such a model: any two tokens that make up a third are merged, in that one's order.
     halves = [(token[:at], token[at:]) for token in sorted(vocab, key=vocab.get) for at in range(1, len(token))]
     merges = [pair for pair in halves if set(pair) <= vocab.keys() and "".join(pair) not in _SPECIAL]
