@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from studio.data.chat.turns import Turns
 from studio.models.language.go_routines import JSON, TRIMMED
 from studio.models.language.template import MARK, Template
 
@@ -67,7 +68,7 @@ class _Calling:
 def _calling(template: Template) -> _Calling | None:
     def pieces(**answer: Any) -> list[str]:
         asked = {"role": "user", "content": MARK, "tools": [_TOOL, _TOOL]}
-        turns = [asked, {"role": "assistant"} | answer, {"role": "tool", "content": MARK}]
+        turns: Turns = [asked, {"role": "assistant"} | answer, {"role": "tool", "content": MARK}]
         return re.split(f"{MARK}|{_NAME}|{re.escape(json.dumps(_CALL['arguments']))}", template.render(turns, True))
 
     try:
@@ -90,7 +91,7 @@ class _Reader:
         self.template, self.start, self.thinks, self.calling = template, start, thinks, _calling(template)
 
     def _render(self, roles: Sequence[str], tools: bool = False, padded: str = "") -> str:
-        turns: list[dict[str, Any]] = []
+        turns: Turns = []
         for role in roles:
             mark = _SYSTEM if role == "system" else MARK
             if role == "call":
