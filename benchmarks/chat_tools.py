@@ -99,7 +99,7 @@ def marks(row: dict[str, Any], said: str) -> tuple[bool, bool]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=240)
+    parser.add_argument("--rows", type=int, default=160)
     parser.add_argument("--held-out", type=int, default=48)
     given, random, seen = parser.parse_args(), Random(0), [name for name in TOOLS if name != UNSEEN_TOOL]
     training = [conversation(seen[at % len(seen)], False, random) for at in range(given.rows)]
@@ -107,7 +107,10 @@ def main() -> None:
     held_out = [conversation(asked[at % len(asked)], True, random) for at in range(given.held_out)]
     with tempfile.TemporaryDirectory() as scratch, Studio(Path(scratch) / "home") as studio:
         (data := Path(scratch) / "calls.jsonl").write_text("".join(json.dumps(row) + "\n" for row in training))
-        began, settings = time.perf_counter(), {"add_tools": True, "lr": 0.0005, "held_out": 0, "preview_count": 0}
+        began, settings = (
+            time.perf_counter(),
+            {"add_tools": True, "lr": 0.0005, "epochs": 1, "held_out": 0, "preview_count": 0},
+        )
         studio.wait(run := studio.start("chat-smol", data, settings))
         print(f"Trained on {len(training)} conversations in {time.perf_counter() - began:.0f} s")
         for title, adapter in (("Base", False), ("Trained", True)):

@@ -89,7 +89,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, Studio(Path(scratch) / "home") as studio:
         (data := Path(scratch) / "rows.json").write_text(json.dumps(rows))
         for _ in range(given.rounds):
-            loop = open_loop(studio, "chat-smol", data, {"held_out": given.held_out, "grad_accum": given.grad_accum})
+            settings = {"held_out": given.held_out, "grad_accum": given.grad_accum, "epochs": 1}
+            loop = open_loop(studio, "chat-smol", data, settings)
             task: Any = loop.task
             took = seconds(loop.train_step, loop.steps)
             results.setdefault("Diptych", []).append((took, held_out_loss(loop.model, task)))

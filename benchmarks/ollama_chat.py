@@ -26,7 +26,7 @@ from studio.runs.folder import Run
 from studio.service import Studio
 
 SYSTEM, MOST = 'You are the "Harbour" help desk.', 96
-SETTINGS = {"system": SYSTEM, "epochs": 3, "evals_per_epoch": 1, "preview_count": 0}
+SETTINGS = {"system": SYSTEM, "evals_per_epoch": 1, "preview_count": 0}
 
 
 def _add_base(ollama: Ollama, base: Path, template: Template, folder: Path) -> None:

@@ -6,4 +6,5 @@ description: A general model of 3.7 billion weights that can reason and call too
 base: ibm-granite/granite-4.2-3b
 frozen_weights: 4bit
 max_length: 2048
+min_steps: 50
 evals_per_epoch: 4

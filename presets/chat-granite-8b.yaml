@@ -8,4 +8,5 @@ frozen_weights: 4bit
 # With these two, rows of the full length still fit a card of 8 GB.
 max_length: 1024
 rank: 8
+min_steps: 50
 evals_per_epoch: 4

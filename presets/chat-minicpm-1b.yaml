@@ -5,4 +5,5 @@ title: MiniCPM5 1B
 description: A capable small model.
 base: openbmb/MiniCPM5-1B
 max_length: 2048
+min_steps: 50
 evals_per_epoch: 4

@@ -272,6 +272,7 @@ class Settings(BaseModel):
 # Asking for the first turns off the second, which would otherwise overrule it.
 OVERRULED = (
     ("steps", "epochs", None),
+    ("epochs", "min_steps", None),
     ("warmup_steps", "warmup_share", None),
     ("batch_size", "micro_batch", None),
     ("eval_every", "evals_per_epoch", None),
@@ -289,6 +290,9 @@ class RunSettings(Settings):
     steps: int = adjustable(1000, "Steps", "How many times the weights are updated.", basic=True, ge=1, le=MAX_COUNT)
     epochs: int | None = adjustable(
         None, "Epochs", "Passes over the data. When set, it replaces steps.", ge=1, le=10**6
+    )
+    min_steps: int | None = adjustable(
+        None, "Fewest steps", "A dataset so small that its epochs have fewer steps gets more epochs.", ge=1, le=10**6
     )
     lr: float = adjustable(
         1e-4, "Learning rate", "How far each step moves the weights.", basic=True, gt=0, le=MAX_FACTOR
@@ -440,16 +444,21 @@ class RunSettings(Settings):
     def steps_per_epoch(self, examples: int) -> int:
         return max(1, math.ceil(examples / self.window))
 
+    def epochs_of(self, steps_per_epoch: int) -> int | None:
+        """None for a run that is measured in steps."""
+        return self.epochs and max(self.epochs, math.ceil((self.min_steps or 0) / steps_per_epoch))
+
     def intervals(self, examples: int) -> tuple[int, int]:
-        """Steps between evaluations, and between checkpoints."""
-        epoch = self.steps_per_epoch(examples)
+        """Steps between evaluations, and between checkpoints. Epochs that `min_steps` adds bring no more of them."""
+        epoch = self.total_steps(examples) / self.epochs if self.epochs else self.steps_per_epoch(examples)
         return (
             math.ceil(epoch / self.evals_per_epoch) if self.evals_per_epoch else self.eval_every,
             math.ceil(epoch / self.saves_per_epoch) if self.saves_per_epoch else self.save_every,
         )
 
     def total_steps(self, examples: int) -> int:
-        return self.epochs * self.steps_per_epoch(examples) if self.epochs else self.steps
+        epochs = self.epochs_of(epoch := self.steps_per_epoch(examples))
+        return epochs * epoch if epochs else self.steps
 
 
 class LoraSettings(RunSettings):

@@ -94,7 +94,7 @@ class Order:
     @property
     def steps(self) -> int:
         """Of the whole run."""
-        if not (epochs := self._settings.epochs):
+        if not (epochs := self._settings.epochs_of(self._epoch_length(self._stretches[0]))):
             return self._settings.steps
         last = next(stretch for stretch in reversed(self._stretches) if stretch.epoch <= epochs)
         return last.first + len(last.rest) + (epochs - last.epoch) * self._epoch_length(last)

@@ -177,6 +177,8 @@ def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, stor
     if plan.report:
         plan.examples, plan.held_out = recipe.split_sizes(plan.report, settings)
     plan.steps = settings.total_steps(plan.examples)
+    if plan.examples and (epochs := settings.epochs_of(settings.steps_per_epoch(plan.examples))) != settings.epochs:
+        plan.hardware_notes.insert(0, f"The dataset is small, so it gets {epochs:,} epochs to reach 'min_steps'.")
     plan.seconds = _seconds(plan, recipe, settings, store)
     plan.output_dir = store.next_folder(plan.dataset or "run")
     _review_disk(plan, settings, store.workspace)

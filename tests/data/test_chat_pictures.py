@@ -48,6 +48,7 @@ FILES = {
     },
     "a mark behind.jsonl": lambda c: {"images": [f"photos/{c}.png"], "messages": turns("Colour?<image>", c)},
     "bare parts.jsonl": lambda c: {"images": [f"{c}.png"]} | in_parts({"type": "image"}, c),
+    "parts with values.jsonl": lambda c: in_parts({"type": "image_url", "value": f"data/photos/{c}.png"}, c),
     "named parts.jsonl": lambda c: in_parts({"type": "image", "image": f"photos/{c}.png"}, c),
 }
 HELD = {

@@ -79,6 +79,15 @@ SPELLINGS = {
             keys=("from", "value"),
         ),
     },
+    "parts with values": {
+        "tools": json.dumps([TOOL]),
+        "messages": [
+            ASK,
+            {"role": "assistant", "content": [{"type": "tool_call", "value": json.dumps(one)} for one in (OSLO, LIMA)]},
+            *spoken(*(("tool", [{"type": "text", "value": said}]) for said in ("Snow", "Sun"))),
+            END,
+        ],
+    },
     "a turn for each call": {
         "tools": json.dumps([TOOL]),
         "messages": [

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from studio.engine.checkpoints import read_checkpoint
+from studio.engine.schedule import Order
 from studio.engine.session import _load_result
 from studio.errors import InputError
 from studio.models.fast_lora import use_fast_layers
@@ -207,3 +208,11 @@ def test_a_models_own_code_is_not_run_without_consent(studio, rows, tmp_path):
     with pytest.raises(InputError, match="own code does not run with the installed transformers"):
         check_remote_code(look_up(str(base)))
     assert (tmp_path / "ran").exists()
+
+
+def test_a_small_dataset_gets_more_epochs_unless_their_number_is_chosen(studio, small, rows):
+    settings = {"base": small("llama"), "held_out": 2}
+    plan = studio.plan("chat-smol", rows, settings)
+    assert (plan.steps, Order([0] * 18, plan.settings).steps, plan.settings.intervals(18)[0]) == (51, 51, 13)
+    assert "17 epochs" in " ".join(plan.hardware_notes)
+    assert [studio.plan("chat-smol", rows, settings | {key: 2}).steps for key in ("epochs", "steps")] == [6, 2]

@@ -115,3 +115,8 @@ def test_a_run_keeps_its_tools_in_previews_tries_and_exports(studio, small, call
     assert [("Looks up" in one, "Looks down" in one) for one in asked] == [(True, False), (False, True)]
     with pytest.raises(InputError, match="not JSON with a name"):
         studio.apply(run, ["Oslo?"], tmp_path / "out", {"tools": "{"})
+
+
+def test_the_space_that_a_template_puts_before_an_answer_is_known():
+    spaced = CHATML.replace("{{ m.role }}\n", "{{ m.role }}: ").replace("assistant\n{% endif", "assistant:{% endif")
+    assert [Template(byte_tokenizer(source)).lead for source in (spaced, CHATML)] == [" ", ""]

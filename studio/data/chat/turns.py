@@ -99,7 +99,7 @@ def pictures_in(value: Any) -> list[str | bytes]:
     if isinstance(value, dict):
         if isinstance(value.get("data"), str):
             return [f"data:;base64,{value['data']}"]
-        held = (value.get(key) for key in ("bytes", "source", *PICTURES, "url", "path"))
+        held = (value.get(key) for key in ("bytes", "source", *PICTURES, "url", "path", "value"))
         return pictures_in(next((one for one in held if not is_blank(one)), None))
     return [] if is_blank(value) else [value if isinstance(value, bytes) else str(value).strip()]
 
@@ -162,10 +162,11 @@ def _said(role: str, content: Any, remarks: Remarks) -> Turns:
     turn: dict[str, Any] = {"role": role, "content": ""}
     results, texts = [], []
     for kind, part in zip(kinds, content, strict=True):
-        inner = next((value for key, value in part.items() if str(key).lower() == kind and value), part)
+        inner = next((value for key, value in part.items() if str(key).lower() in (kind, "value") and value), part)
         if kind in _CALLS and role == "assistant":
             turn.setdefault("tool_calls", []).extend(calls_in(inner))
-        elif kind in _RESULTS and isinstance(inner, dict):
+        elif kind in _RESULTS:
+            inner = inner if isinstance(inner, dict) else {"content": inner}
             result = text_of(inner.get("content") or inner.get("response"), remarks)
             results.append({"role": "tool", "content": result, "id": inner.get("tool_use_id") or inner.get("id")})
         elif kind in REASONING and role == "assistant":

@@ -63,7 +63,10 @@ class Template:
             tokenizer.chat_template = tokenizer.chat_template if self.dialect.tools else own
         self.special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         answered = self.render([{"role": "user", "content": "?"}, {"role": "assistant", "content": MARK}])
-        tail = answered.rpartition(MARK)[2]
+        head, _, tail = answered.rpartition(MARK)
+        asked = self.render([{"role": "user", "content": "?"}], prompt=True)
+        self.lead = " " if head == f"{asked} " else ""
+        """What the model writes before each answer, and the template adds again when that answer is read back."""
         self.end_of_turn: str = min(
             (token for token in tokenizer.get_added_vocab() if token.strip() and token in tail),
             key=tail.index,

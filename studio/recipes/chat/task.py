@@ -231,7 +231,9 @@ class ChatTask(Task):
     def _reply(self, turns: Turns, options: Any) -> str:
         opening, verbatim = self.template.opening(turns), self._is_verbatim(turns)
         how = self._room(opening, options), self.progress, options.temperature
-        return answer(self.model(), self.template, [opening], *how, verbatim=verbatim)[0][0]
+        return answer(self.model(), self.template, [opening], *how, verbatim=verbatim)[0][0].removeprefix(
+            self.template.lead
+        )
 
     def apply(self, inputs: Sequence[str], options: ChatOptions, folder: Path) -> list[Path]:
         if options.tools and not self.template.dialect.tools:

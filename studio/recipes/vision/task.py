@@ -92,7 +92,8 @@ class VisionTask(ChatTask):
             raise InputError(f"The message {error}. Take it out.") from error
         shown = on_device(self.sight.inputs(pictures, ids), model := self.model(), self.device)
         how = self._room(ids, options), self.progress, options.temperature
-        return answer(model, self.template, [ids], *how, verbatim=self._is_verbatim(turns), shown=shown)[0]
+        [(text, stopped)] = answer(model, self.template, [ids], *how, verbatim=self._is_verbatim(turns), shown=shown)
+        return text.removeprefix(self.template.lead), stopped
 
     def _asked_about(self, row: dict[str, Any]) -> list[Image.Image]:
         return [self._load(one["path"]) for one in _stored(row)[: _count(self._question(row)[0])]]
