@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from studio.data.chat.listing import ConversationListing
 from studio.data.chat.options import LogSettings
+from studio.data.chat.speakers import plain_name
 from studio.data.source import Source
 from studio.progress import Progress
 from tests.support.texts import chat, said, save, told, turns
@@ -228,3 +229,7 @@ def test_an_exclusion_is_not_moved_to_a_part_of_its_conversation(tmp_path):
     assert chat(path, SAM, exclude).count == chat(path, SAM, exclude, {"op": "gap", "minutes": 20}).count == 1
     finer = chat(path, SAM, exclude, {"op": "gap", "minutes": 5})
     assert (finer.count, "no longer applies" in told(finer, "note")) == (4, True)
+
+
+def test_an_accent_that_is_typed_apart_gives_the_same_name():
+    assert plain_name("Zoe\u0308") == plain_name("zo\u00eb")

@@ -17,7 +17,8 @@ NATIVE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n"
     "{% if m.role == 'assistant' and 'user' not in messages[loop.index:] | map(attribute='role') %}"
     "{% if loop.last or m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{% endif %}"
-    "{{ m.content }}{% for c in m.tool_calls or [] %}<try>{{ c.function.name }} {{ c.function.arguments.values() | join }}</try>"
+    "{{ m.content }}{% for c in m.tool_calls or [] %}"
+    "<try>{{ c.function.name }} {{ c.function.arguments.values() | join }}</try>"
     "{% endfor %}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{{ '' if enable_thinking else '<think></think>' }}{% endif %}"
 )

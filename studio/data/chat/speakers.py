@@ -1,6 +1,7 @@
 """Which role each speaker has, by the user's choice or by the name."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Roles(FileChoice):
 @lru_cache(4096)
 def plain_name(name: str) -> str:
     """As someone would type it. WhatsApp wraps names in invisible marks, and puts ~ before a stranger's."""
-    return " ".join(_INVISIBLE.sub("", name).lstrip("~").casefold().split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).lstrip("~").casefold().split())
 
 
 class Cast(Mapping[str, str]):

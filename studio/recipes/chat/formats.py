@@ -57,6 +57,6 @@ def why_not_as(format: str, settings: ChatSettings) -> str:
 def loads_in(settings: ChatSettings) -> str:
     if _gguf_problem(settings):
         return "transformers"
-    if support.is_too_new_for_ollama(_config(settings)):
+    if support.is_too_new_for_ollama(_config(settings)) or "MiniCPM-V" in settings.base:  # also before it is fetched
         return "llama.cpp and transformers"
     return "Ollama, LM Studio and transformers"
