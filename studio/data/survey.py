@@ -79,10 +79,18 @@ class Survey:
 
     @cached_property
     def has_questions_about_pictures(self) -> bool:
-        texts = [decode_text(head) for head in self._heads(".json", ".jsonl", ".csv", ".tsv")]
-        if any(_QUESTIONS.search(text) and _NAMED_PICTURE.search(text) for text in texts):
-            return bool(self.pictures) or any("data:image/" in text for text in texts)
+        """The pictures themselves may be missing."""
+        if any(_QUESTIONS.search(text) and _NAMED_PICTURE.search(text) for text in self._table_heads):
+            return True
         return self.has_pictures_in_tables and any(map(_QUESTIONS.search, self._parquet_headings()))
+
+    @cached_property
+    def has_pictures_anywhere(self) -> bool:
+        return bool(self.pictures) or self.has_pictures_in_tables or "data:image/" in "".join(self._table_heads)
+
+    @cached_property
+    def _table_heads(self) -> list[str]:
+        return [decode_text(head) for head in self._heads(".json", ".jsonl", ".csv", ".tsv")]
 
     def _parquet_headings(self) -> Iterator[str]:
         from pyarrow import ArrowException, parquet

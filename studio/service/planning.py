@@ -178,7 +178,8 @@ def review_run(plan: Plan, recipe: Recipe[Any, Any], settings: RunSettings, stor
         plan.examples, plan.held_out = recipe.split_sizes(plan.report, settings)
     plan.steps = settings.total_steps(plan.examples)
     if plan.examples and (epochs := settings.epochs_of(settings.steps_per_epoch(plan.examples))) != settings.epochs:
-        plan.hardware_notes.insert(0, f"The dataset is small, so it gets {epochs:,} epochs to reach 'min_steps'.")
+        why = f"to make at least {settings.min_steps:,} steps. Another number under Epochs is taken as it is"
+        plan.hardware_notes.insert(0, f"The dataset is small, so it gets {epochs:,} epochs, {why}.")
     plan.seconds = _seconds(plan, recipe, settings, store)
     plan.output_dir = store.next_folder(plan.dataset or "run")
     _review_disk(plan, settings, store.workspace)

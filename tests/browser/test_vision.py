@@ -36,12 +36,17 @@ def test_questions_about_pictures_are_recognised_trained_and_asked(user, studio,
     for name in ("9.png", "0.png"):
         user.page.locator("#talk-picture input[type=file]").set_input_files(folder / name)
         expect(user.see("#talk-picture img[src$='.jpg']")).to_be_visible()
+        expect(user.see("#talk .user")).to_have_count(0)
         user.fill("Message", f"Is it {name}?")
         user.press("Send")
         expect(user.see("button", "Copy the answer")).to_be_visible()
         expect(user.see("#talk .user")).to_have_count(1)
         user.see("#talk-picture").get_by_role("button", name="Remove Image").click()
-        expect(user.see("#talk .user")).to_have_count(0)
+    (fake := tmp_path / "fake.jpg").write_text("no picture")
+    user.page.locator("#talk-picture input[type=file]").set_input_files(fake)
+    expect(user.page.get_by_text("fake.jpg cannot be")).to_be_visible()
+    expect(user.see("#talk-picture img[src$='.jpg']")).to_be_visible()
+    expect(user.see("#talk .user")).to_have_count(1)
     [run] = studio.store.all()
     seen = {one.text: Image.open(one.path(one.pictures[0].file)).getpixel((0, 0)) for one in heads(run)}
     assert seen == {"Is it 9.png?": (180, 0, 0), "Is it 0.png?": (0, 0, 0)}

@@ -133,3 +133,8 @@ def test_a_messengers_export_is_offered_to_chat_and_not_taken_for_a_book(tmp_pat
     (tmp_path / "chat.txt").write_text("01/11/2026, 10:00 - Jo: Hi\n01/11/2026, 10:01 - Sam: Hello\n" * 3)
     assert offer(source(tmp_path), get_recipe("chat"), 0) is None
     assert offer(source(tmp_path), get_recipe("pairs"), 0).measures == {"recipe": "chat"}
+
+
+def test_a_table_that_came_without_its_pictures_is_not_sent_to_another_recipe(tmp_path):
+    save(tmp_path / "rows.json", [FILES["LLaVA.json"]("red")])
+    assert offer(source(tmp_path), get_recipe("vision"), 0) is None

@@ -40,7 +40,9 @@ class ChatSettings(LogSettings, LoraSettings):
         affects=("pace", "loss_scale"),
     )
     max_length: int = setting(1024, "Longest row", "In tokens. Longer rows are cut off.", basic=True, ge=16, le=2**21)
-    system: str = setting("", "System prompt", "For rows that have none. Empty: the template's own.", basic=True)
+    system: str = setting(
+        "", "System prompt", "For rows that have none. Empty: the template's own.", basic=True, affects=("examples",)
+    )
     columns: str = setting(
         "", "Columns", "Such as prompt=Question, response=Answer. Empty: guessed.", affects=("examples",)
     )
@@ -70,7 +72,7 @@ class ChatSettings(LogSettings, LoraSettings):
 
 
 class ChatOptions(Settings):
-    adapter: bool = setting(True, "Adapter", "Off, the base model answers.", basic=True)
+    adapter: bool = setting(True, "Adapter", "Untick it to let the base model answer.", basic=True)
     temperature: float = setting(0.0, "Temperature", "0 takes the likeliest word each time.", basic=True, ge=0, le=2)
     max_tokens: int = setting(256, "Longest answer", "In tokens.", basic=True, ge=1, le=8192)
     seed: int | None = setting(None, "Seed", "Empty: another each time.", ge=0, lt=2**32)

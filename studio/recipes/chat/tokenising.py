@@ -61,10 +61,20 @@ class Tokenising:
             which = rows[0].key if len(rows) == 1 else f"Each of {some([row.key for row in rows])}"
             found.append(about(rows, "bad-row", "error", f"{which} {problem}. It is left out."))
         template = f"the template of {public_name(self.settings.base)}"
-        mend = "Choose another base" if self.settings.add_tools else "Turn on 'add_tools', or choose another base"
+        mend = (
+            "Choose another base"
+            if self.settings.add_tools
+            else "Turn on 'add_tools' (Add tools to the template) on the Train tab, or choose another base"
+        )
         reasons: dict[str, tuple[Severity, str]] = {
-            "nothing-to-train": ("error", f"no answer within the first {most}, so left out. Raise max_length"),
-            "cut-off": ("warning", f"longer than {most}, so the model never sees the answer end. Raise max_length"),
+            "nothing-to-train": (
+                "error",
+                f"no answer within the first {most}, so left out. Raise max_length (Longest row)",
+            ),
+            "cut-off": (
+                "warning",
+                f"longer than {most}, so the model never sees the answer end. Raise max_length (Longest row)",
+            ),
             "special-tokens": ("warning", "the text holds the model's own control tokens, which will act as such"),
             UNWRITTEN_CALLS: ("error", f"left out, as {template} cannot write tool calls. {mend}"),
             UNWRITTEN_TOOLS: ("warning", f"trained without their tools, which {template} cannot write. {mend}"),

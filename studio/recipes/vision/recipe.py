@@ -62,7 +62,9 @@ class Vision(Chat):
     }
 
     def suits(self, survey: Survey) -> Fit:
-        return Fit.SURELY if survey.has_questions_about_pictures else Fit.NOT
+        if not survey.has_questions_about_pictures:
+            return Fit.NOT
+        return Fit.SURELY if survey.has_pictures_anywhere else Fit.POSSIBLY
 
     def write_sample(self, folder: Path, progress: Progress) -> None:
         write_sample(folder, progress)

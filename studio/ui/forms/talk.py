@@ -6,6 +6,7 @@ from typing import Any
 
 import gradio as gr
 
+from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.runs.history import Entry, chain
 from studio.ui.forms.bench import Bench, Event, Updates
@@ -25,6 +26,7 @@ class TextTrial:
         self.converses = self.trial.input == "conversation"
         self._last = ""
         """The id of the newest entry on show."""
+        self._answering: Job[Entry] | None = None
         with gr.Column(elem_id="stage", elem_classes="side"):
             self.picture = TalkPicture(bench) if OPTION in bench.recipe.apply_options.model_fields else None
             self.talk = gr.Chatbot(
@@ -52,15 +54,15 @@ class TextTrial:
 
     def listen(self) -> None:
         bench = self.bench
-        bench.on([self.go.click, self.text.submit], self._send, [self.text], [self.talk, self.text])
-        bench.on([self.again.click], self._again, outputs=[self.talk])
+        about = [self.picture.place] if self.picture else []
+        bench.on([self.go.click, self.text.submit], self._send, [self.text, *about], [self.talk, self.text])
+        bench.on([self.again.click], self._again, about, [self.talk])
         bench.on([self.new.click, self.talk.clear], self._new, outputs=[self.talk], tries=False)
-        shown = [self.talk, *([self.picture.place] if self.picture else [])]
+        shown = [self.talk, *about]
         bench.on([self.result.change], self._follow_the_view, outputs=shown, tries=False, trigger_mode="always_last")
-        if place := self.picture and self.picture.place:
-            bench.on(
-                [place.upload, place.clear], self._new_picture, [place], shown, tries=False, trigger_mode="multiple"
-            )
+        for place in about:
+            # Not `clear`, which a drop on the old picture fires before it is known whether the new one can be used.
+            bench.on([place.upload], self._new_picture, about, shown, tries=False, trigger_mode="multiple")
         bench.on([self.result.retry], self._reopen, outputs=bench.fields.components, tries=False)
 
     def _entries(self) -> list[Entry]:
@@ -81,11 +83,14 @@ class TextTrial:
             before = turn
         return messages
 
+    def _about(self, event: Event) -> dict[str, str]:
+        return self.picture.options(event) if self.picture else {}
+
     def _ask(self, event: Event, text: str, earlier: list[str], asked: Updates) -> Iterator[Updates]:
         entries, step = self._entries() if self.converses else [], event.values[self.bench.checkpoint]
         options = self.bench.options(event) | ({"earlier": earlier} if earlier else {})
-        options |= self.picture.options if self.picture else {}
-        job = self.bench.record(event, text, options, follows=self._last if entries else "")
+        about = self._about(event)
+        job = self._answering = self.bench.record(event, text, options | about, follows=self._last if entries else "")
         messages, written = self._messages(entries), None
         if self.converses and asked:
             messages.append(_message("user", text))
@@ -95,7 +100,7 @@ class TextTrial:
                 yield {self.talk: [*messages, self._said(written or "…", step, options)]} | (asked if first else {})
         if job.error or job.cancelled:  # the message goes back into its box
             yield {self.talk: self._messages(self._entries())} | ({self.text: text} if asked else {})
-        else:
+        elif about == self._about(event):  # otherwise the view brings the answer on show, with its own picture
             self._last = job.result().id
             yield {self.talk: self._messages(self._entries())} | (asked if written is None else {})
 
@@ -106,11 +111,15 @@ class TextTrial:
             return
         if not text.strip():
             raise InputError("Type something first.")
+        if entries and entries[-1].pictures and not self._about(event):  # its picture has been removed
+            self._last, entries = "", []
         yield from self._ask(event, text, history.turns(entries[-1]) if entries else [], {self.text: ""})
 
     def _again(self, event: Event) -> Iterator[Updates]:
         if not (entries := self._entries()):
             raise InputError("Ask something first.")
+        if entries[-1].pictures and not self._about(event):
+            raise InputError("That was asked about a picture which has been removed. Add a picture, and ask anew.")
         yield from self._ask(event, entries[-1].text, [*entries[-1].options.get("earlier", ())], {})
 
     def _new(self, event: Event) -> Iterator[Updates]:
@@ -126,6 +135,8 @@ class TextTrial:
         except InputError:
             yield self.picture.shown
             raise
+        if self._answering:
+            self._answering.cancel()
         yield from (updates | self.picture.shown for updates in self._new(event))
 
     def _follow_the_view(self, event: Event) -> Iterator[Updates]:

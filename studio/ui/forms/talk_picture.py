@@ -28,9 +28,9 @@ class TalkPicture:
                 interactive=True,
             )
 
-    @property
-    def options(self) -> dict[str, str]:
-        return {OPTION: str(self._held)} if self._held else {}
+    def options(self, event: Event) -> dict[str, str]:
+        """Only while the place is filled."""
+        return {OPTION: str(self._held)} if self._held and event.values[self.place] else {}
 
     @property
     def shown(self) -> Updates:
@@ -43,9 +43,7 @@ class TalkPicture:
 
     def take(self, event: Event) -> None:
         """What is refused leaves the earlier picture in use."""
-        if not (sent := event.values[self.place]):
-            self._hold(None)
-            return
+        sent = event.values[self.place] or {}
         [(name, path)] = self.bench.site.uploaded([[sent.get("orig_name") or "picture.png", sent.get("path", "")]])
         check_is_picture(PurePosixPath(name).name, path)
         self._hold(path)
