@@ -42,15 +42,15 @@ def test_no_problems_are_found_only_if_nothing_was_guessed_or_dropped(extra, cle
 
 
 def test_a_row_that_a_reader_loses_stops_the_run(studio, tmp_path, monkeypatch):
-    from studio.recipes.chat import report
+    from studio.data.chat import listing
 
-    read = report.read_conversations
+    read = listing.read_conversations
 
     def lossy(*arguments):
         (rows := read(*arguments)).rows.pop()
         return rows
 
-    monkeypatch.setattr(report, "read_conversations", lossy)
+    monkeypatch.setattr(listing, "read_conversations", lossy)
     errors = studio.plan("chat-smol", write(tmp_path / "d", {"faq.csv": FAQ})).errors
     assert "The account does not add up. 9 rows: 6 trained on, 2 held out." in errors
 

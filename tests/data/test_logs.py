@@ -233,3 +233,46 @@ def test_an_exclusion_is_not_moved_to_a_part_of_its_conversation(tmp_path):
 
 def test_an_accent_that_is_typed_apart_gives_the_same_name():
     assert plain_name("Zoe\u0308") == plain_name("zo\u00eb")
+
+
+def offers(report):
+    return {fix.label: fix.edit for finding in report.findings for fix in finding.fixes}
+
+
+@pytest.mark.parametrize("form", ["export", "tickets"])
+def test_a_second_agent_is_asked_about_and_no_customer_is(form, tmp_path):
+    pairs = [(("Jo", "Al", "Bo")[n % 3], ("Sam", "Zoë")[n % 2]) for n in range(8)]
+    messages = [one for n, (a, b) in enumerate(pairs) for one in ((DAY, a, f"Is {n}?"), (60, b, f"It is {n}."))]
+    rows = [{"ticket": n // 2, "author": name, "text": text} for n, (_, name, text) in enumerate(messages)]
+    path = export(tmp_path, messages) if form == "export" else save(tmp_path / "desk.csv", rows)
+    half = chat(path, SAM)
+    assert told(half, "warning").startswith("Is Zoë also the assistant?")
+    assert form == "export" or "Check the speakers' roles" in told(half, "error")
+    whole = chat(path, SAM, offers(half)["Zoë is also the assistant"])
+    assert (said(whole), told(whole, "warning")) == ([(f"Is {n}?", f"It is {n}.") for n in range(8)], "")
+    assert "Is Zoë" not in told(chat(path, SAM, offers(half)["No, Zoë asks"]), "warning")
+
+
+def test_an_assistant_holds_for_later_logs_until_the_choice_is_taken_back(tmp_path):
+    def add(name, answerer):
+        export(tmp_path, [(0, name, f"I am {name}."), (5, answerer, "Hello.")]).rename(tmp_path / f"{name}.txt")
+
+    add("Jo", "Sam")
+    chosen = offers(chat(tmp_path))["Sam is the assistant"]
+    add("Eve", "Sam")
+    add("Al", "Bo")
+    report = chat(tmp_path, chosen)
+    assert [row.file for row in report.usable] == ["Eve.txt", "Jo.txt"]
+    assert "You chose Sam for another file." in told(report, "note")
+    assert chat(tmp_path, chosen | {"every_log": False}).count == 1
+    assert chat(tmp_path, chosen, chosen | {"roles": {"Sam": "user"}}).count == 0
+
+
+def test_an_android_export_is_described_in_plain_words(tmp_path):
+    path = export(tmp_path, [(0, "Jo", "Which?"), (5, "Sam", "This.")])
+    path.write_text("09/01/2026, 08:00 - Messages and calls are end-to-end encrypted.\n" + path.read_text())
+    waiting, report = chat(path), chat(path, SAM)
+    assert waiting.layout == "The conversations are read once you say who the assistant is."
+    assert waiting.files_left_out == {"chat.txt": "in a log whose assistant is not chosen yet"}
+    assert (report.layout, [one.kind for one in report.findings]) == ("1 conversation from a log of messages.", ["log"])
+    assert report.account_json()["message"]["reasons"] == {"written by the messenger itself": 1}

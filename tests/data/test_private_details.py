@@ -1,6 +1,8 @@
 """Addresses, numbers and keys are found, replaced and kept, and rows are corrected."""
 
 import json
+import zipfile
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -33,6 +35,14 @@ PRIVATE = [
     ("Call me on {}", "07700900123", "phone"),
     ("Telefonnummer: {}", "030 90182-0", "phone"),
     ("Tel. {}", "030/901820", "phone"),
+    ("@{} can you see?", "447700900777", "phone"),
+    ("Jo, {}", "0770 090 0124", "phone"),
+    ("I am on {}", "01632960123", "phone"),
+    ("location: {}", "https://maps.google.com/?q=37.77,-122.41", "location"),
+    ("Pay {} for it", "GB82 WEST 1234 5698 7654 32", "iban"),
+    ("Pay {} then", "BE68 5390 0754 7034", "iban"),
+    ("Pay {}.", "DE89370400440532013000", "iban"),
+    ("The {}.", "CVV is 123", "card details"),
     ("{} 12/26", "4111 1111 1111 1111", "card"),
     ("Use {}.", "5555-5555-5555-4444", "card"),
     ("On 01/11/2026 {}", "4111 1111 1111 1111", "card"),
@@ -48,6 +58,7 @@ PRIVATE = [
     ("Here:\n{}\nThanks", PEM, "key"),
 ]
 HARMLESS = [
+    "GB83 WEST 1234 5698 7654 32, https://maps.google.com/?q=tea, exp 12/27, I am on 12345678 points, @1700000000",
     "Order 4111111111111111, order number 415-555-2671, #020 7946 0958, ticket 1003, parcel 00340434161094042557",
     "4111 1111 1111 1112 fails the check, and 1234567812345670 has no issuer",
     "Call me on 2026-11-01 or call 01.11.2026, from 10.00-12.00, in 1999-2026, at 2026-11-01 10:00:00",
@@ -112,6 +123,88 @@ def test_reasoning_calls_and_results_are_searched_and_two_people_stay_two(tmp_pa
         "order": 4155550000,
     }
     assert (result["content"], "al@example.com" in json.dumps(asked["tools"])) == ('{"sent": "[email 2]"}', True)
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("I am on 07700900123 or 0770 090 0124", "I am on [phone] or [phone 2]"),
+        ("Call me on 030 901820 or 03090 1821", "Call me on [phone] or [phone 2]"),
+        ("Card 5555-5555-5555-4444 exp 12/27 cvv 123 is removed.", "Card [card] [card details] is removed."),
+    ],
+)
+def test_what_follows_a_detail_goes_with_it(text, left, tmp_path):
+    assert replaced(tmp_path, text, "Yes.")[0] == left
+
+
+def test_what_is_not_found_is_said_and_can_be_listed(tmp_path):
+    rows = [{"messages": turns("Jo's job, 3 baker\nStreet, jo@a.org", "Yes, JO. 请找王伟吧")}]
+    before = chat(path := save(tmp_path / "rows.jsonl", rows))
+    after = chat(path, REDACT | {"also": ["Jo", "Baker Street", "王伟", "Al", " "]})
+    assert said(after) == [("[private]'s job, 3 [private 2], [email]", "Yes, [private]. 请找[private 3]吧")]
+    assert "1 e-mail address and 3 of your own words. In no row: 1 of your own words." in told(after, "note")
+    assert all("postal addresses are not found" in text for text in (told(before, "warning"), told(after, "note")))
+
+
+@pytest.mark.parametrize("number", ["+44 7700 900555", "447700900555"])
+def test_a_log_that_is_left_out_gives_no_number_to_the_run(number, tmp_path):
+    save(tmp_path / "rows.csv", tickets())
+    lines = [f"01/11/2026, 10:00 - {number}: Which?", "01/11/2026, 10:01 - Max: This."]
+    (tmp_path / f"Chat with {number}.txt").write_text("\n".join(lines))
+    report = chat(tmp_path, REDACT)
+    assert "by [phone], Max" in told(report, "error")
+    assert "900555" not in str([report.left_out_note(), *(finding.message for finding in report.findings)])
+
+
+def test_second_exports_are_replaced_too_stand_last_and_leave_the_account_true(tmp_path):
+    save(tmp_path / "rows.csv", tickets())
+    sides = ("customer", "question"), ("agent", "answer")
+    log = [{"ticket": n, "author": who, "text": row[cell]} for n, row in enumerate(tickets()) for who, cell in sides]
+    save(tmp_path / "a.csv", log)
+    [fix] = [fix for finding in chat(tmp_path).findings for fix in finding.fixes if fix.label == "Replace them"]
+    report = chat(tmp_path, fix.edit, held_out=0)
+    assert [(row.file, "@" in str(row.turns)) for row in report.entries[2:4]] == [("rows.csv", False), ("a.csv", False)]
+    assert [report.account_json()["message"][part] for part in ("came", "training", "left_out")] == [12, 6, 6]
+    assert {span.kind for span in report.detail(report.entries[-1]).spans} == {""}
+    report.template, report.lengths = mock.Mock(), {report.entries[-1].key: 2}
+    report.template.encode.return_value = mock.Mock(ids=[1, 2], trained=[False, True], ends=[1, 2], text="ab")
+    assert report.detail(report.entries[-1]).facts.endswith("2 tokens, not trained on")
+
+
+def test_corrections_and_replacements_leave_the_split_and_the_count(tmp_path):
+    rows = [{"question": f"I am jo{n}@example.com, order {n}.", "answer": "Sent."} for n in range(40)]
+    held = (plain := chat(path := save(tmp_path / "rows.csv", rows))).held_out
+    assert [row.identity for row in held] == sorted(row.identity for row in plain.usable)[:4]
+    edits = [{"op": "correct", "key": row.key, "turns": turns(f"[email] asks of {row.title}.", "No.")} for row in held]
+    report = chat(path, REDACT, *edits)
+    assert [row.key for row in report.held_out] == [row.key for row in held]
+    assert "Replaced in 40 rows: 40 e-mail addresses." in told(report, "note")
+
+
+def test_a_call_of_a_tool_that_is_not_offered_is_named(tmp_path):
+    def calling(name):
+        return [*turns("When?"), {"role": "assistant", "tool_calls": [{"name": name, "arguments": {}}]}]
+
+    rows = [{"messages": calling(name), "tools": [{"name": "clock"}]} for name in ("clock", "watch")]
+    path, edit = (
+        save(tmp_path / "r.jsonl", rows),
+        {"op": "correct", "key": "r.jsonl, line 1", "turns": calling("sun")},
+    )
+    for report, lines in ((chat(path), [2]), (chat(path, edit), [1, 2])):
+        [finding] = [one for one in report.findings if one.kind == "unknown-tool"]
+        assert (finding.items, "'watch'" in finding.message) == ([f"r.jsonl, line {n}" for n in lines], True)
+
+
+def test_the_download_reads_back_as_the_rows_that_are_trained(tmp_path):
+    call = {"role": "assistant", "tool_calls": [{"name": "clock", "arguments": {"zone": "UTC"}}]}
+    rows = [{"messages": [*turns(f"When is {n}, jo@a.org?"), call], "tools": [{"name": "clock"}]} for n in range(6)]
+    report = chat(save(tmp_path / "r.jsonl", rows), REDACT, system="Be brief.")
+    report.write_rows(tmp_path / "rows.zip")
+    with zipfile.ZipFile(tmp_path / "rows.zip") as archive:
+        archive.extractall(tmp_path / "again")
+    again = chat(tmp_path / "again")
+    for part, written in report.parts().items():
+        assert [row.turns for row in again.parts()[part]] == [report.as_trained(row) for row in written]
 
 
 def tickets(count=3):

@@ -76,5 +76,5 @@ class Correct(EditKind):
 
     def apply(self, state: Editing[Row]) -> None:
         for row in state.reached(self):
-            row.set_turns(self._turns(row))
+            row.edit_turns(self._turns(row))
             row.corrected = True

@@ -8,9 +8,18 @@ from dataclasses import replace
 from studio.data.chat import columns as roles
 from studio.data.chat.gathering import Gathering, span_anchor
 from studio.data.chat.logs import Log, Message, as_turns, table_log, text_log
-from studio.data.chat.model import MESSAGE, ROW, Conversations, JoinAnswers, Row, about
+from studio.data.chat.model import MESSAGE, ROW, TEXT_LOG, Conversations, JoinAnswers, Row, about
+from studio.data.chat.notices import NOTICE
 from studio.data.chat.rows import KNOWN, NAMES, conversation, finished, guess_columns
-from studio.data.chat.speakers import Cast, SpeakerChoice, assistant_fixes, joined
+from studio.data.chat.speakers import (
+    WHERE_TO_CHOOSE,
+    Cast,
+    SpeakerChoice,
+    assistant_fixes,
+    joined,
+    likely_staff,
+    role_fix,
+)
 from studio.data.chat.turns import TEXT, BadRowError, Remarks, Turns
 from studio.data.edits import choices
 from studio.data.listing import ColumnChoice
@@ -39,6 +48,8 @@ class ChatFile:
         self._followed, self._waiting, self._listed = Counter[str](), Counter[str](), Counter[str]()
         """The speakers of the logs that were read, of those that wait for a choice, and of the lists of turns."""
         self._timed: Gathering | None = None
+        self._talks: list[list[str]] = []
+        """The speakers of each conversation, once roles have been chosen."""
         self.joins_lists = bool(choices(source.edits, JoinAnswers)(name))
         self._remarked: defaultdict[str, list[Row]] = defaultdict(list)
         self._guessed: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
@@ -84,21 +95,24 @@ class ChatFile:
                 remarks.kinds.add("media")
         answered = max(at for at, one in enumerate(spoken, 1) if role(one.speaker) == "assistant")
         ledger.leave(MESSAGE, "without an answer", len(spoken) - answered)
-        mapping = log.mapping or {MESSAGE: "Name: text"}
+        mapping = log.mapping or TEXT_LOG
         self._add(messages[0].where, turns, mapping, remarks, messages if at_pauses else ()).messages = answered
 
     def _read_log(self, log: Log, name: str) -> None:
         gathering = Gathering(log, self.name, self.edits, self.cast)
-        self.found.ledger.came[MESSAGE] += len(log.messages)
+        self.found.ledger.came[MESSAGE] += len(log.messages) + log.notices
+        self.found.ledger.leave(MESSAGE, NOTICE, log.notices)
         if not log.branching:
             (self._followed if gathering.is_clear else self._waiting).update(log.speakers)
             self._timed = gathering if gathering.timed else self._timed
         if not gathering.is_clear:
-            self._pass_over(MESSAGE, len(log.messages), "in a log that could not be followed", gathering.refusal(name))
+            self._pass_over(MESSAGE, len(log.messages), gathering.reason, gathering.refusal(name))
             return
         conversations, start = gathering.conversations(), len(self.found.rows)
         self.found.ledger.came[ROW] += len(conversations)
         self.reading.unused |= dict.fromkeys(log.unused)
+        if self.cast:
+            self._talks += gathering.talks()
         for messages in conversations:
             self._read_messages(messages, log, gathering.gap is not None)
         self.found.findings.append(gathering.finding(name, len(self.found.rows) - start))
@@ -138,6 +152,8 @@ class ChatFile:
                 self.reading.leave(where, str(error), error.reason)
             unused |= dict.fromkeys(remarks.unused)
             self._listed.update(remarks.speakers)
+            if self.cast:
+                self._talks.append(remarks.speakers)
         self.reading.unused |= unused
         read = self.found.rows[start:]
         if len(read) > 2 and len({row.group for row in read}) == 1:  # what tells the questions apart is elsewhere
@@ -187,7 +203,7 @@ class ChatFile:
         if strange := [name for name, _ in (self._listed + self._followed).most_common() if not self.cast.role(name)]:
             message = (
                 f"In {self.name}, it is unclear which role these have: {some([name[:40] for name in strange])}. "
-                "Choose the assistant on the Data tab, or with --set speakers=NAME."
+                f"Say who the assistant is.{WHERE_TO_CHOOSE}"
             )
             fixes = assistant_fixes(self.name, strange)
             self.found.findings.append(Finding("speakers", "warning", [self.name], message, fixes=fixes))
@@ -198,6 +214,20 @@ class ChatFile:
             roles = {name: self.cast.role(name) for name in counts}
             cut = (self._timed.gap, self._timed.minutes, True) if self._timed else (None, None, False)
             self.found.speakers.append(SpeakerChoice(self.name, counts, roles, *cut))
+
+    def _doubt_roles(self, start: int) -> None:
+        """One press names one assistant, and a desk has several. `start` is where the bad rows' findings begin."""
+        findings, fixes = self.found.findings, []
+        if name := likely_staff(self._talks, self.cast):
+            shown = name[:60]
+            message = f"Is {shown} also the assistant? In {self.name}, they seem to answer, but count as asking."
+            fixes = [role_fix(f"{shown} is also the assistant", self.name, name)]
+            asks = role_fix(f"No, {shown} asks", self.name, name, "user")
+            findings.append(Finding("speakers", "warning", [self.name], message, fixes=[*fixes, asks]))
+        for at, finding in enumerate(findings[start:], start):
+            if finding.kind == "bad-row" and "has no answer" in finding.message:
+                message = f"{finding.message} Check the speakers' roles: only the assistant's messages are answers."
+                findings[at] = replace(finding, message=message, fixes=fixes, measures={"check_roles": True})
 
     def close(self) -> None:
         self._offer_speakers()
@@ -210,4 +240,7 @@ class ChatFile:
                     join = Fix("They are one answer's lines", {"op": "join_answers", "files": [self.name]})
                     finding = replace(finding, fixes=[join])
                 self.found.findings.append(finding)
+        start = len(self.found.findings)
         self.reading.close()
+        if any(self._talks):
+            self._doubt_roles(start)

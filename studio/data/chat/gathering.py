@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from studio.data.chat.logs import CONVERSATION_CHARACTERS, Log, Message
-from studio.data.chat.pauses import Gap, cut_at_pauses, in_words, learnt_gap
-from studio.data.chat.speakers import Cast, assistant_fixes
+from studio.data.chat.pauses import HOUR, Gap, cut_at_pauses, in_words, learnt_gap
+from studio.data.chat.speakers import WHERE_TO_CHOOSE, Cast, assistant_fixes
 from studio.data.edits import Mark, choices, kind_of
 from studio.data.report import Edit, Finding, Fix, some
 from studio.files import digest_of
@@ -28,6 +28,7 @@ class Gathering:
     def __init__(self, log: Log, file: str, edits: Sequence[Edit], cast: Cast) -> None:
         self.log, self.file, self.cast = log, file, cast
         self.speakers = [name for name, _ in log.speakers.most_common()]
+        cast.meet(self.speakers)
         self.assistants = [name for name in self.speakers if cast.role(name) == "assistant"]
         choice = choices(edits, Gap)(file)
         self.timed = bool(log.times) and not log.threaded
@@ -46,6 +47,22 @@ class Gathering:
             return self.log.conversations(self.cast.role)
         return cut_at_pauses(self.log.messages, self.cast.role, self.gap, inbox=not self.log.exported)
 
+    def talks(self) -> list[list[str]]:
+        """Who speaks in each, in order. They are told apart without the roles, which may be what is wrong."""
+        spoken = [one for one in self.log.messages if one.speaker and (one.text or one.is_media)]
+        talks: dict[str | int, list[str]] = {}
+        pauses = 0
+        for at, one in enumerate(spoken):
+            if at and one.time - spoken[at - 1].time >= max(HOUR, self.gap or 0):
+                pauses += 1
+            talks.setdefault(pauses if self.timed else one.thread, []).append(one.speaker)
+        return list(talks.values())
+
+    @property
+    def reason(self) -> str:
+        """Why it is left out, for the account."""
+        return "in a log whose replies branch" if self.log.branching else "in a log whose assistant is not chosen yet"
+
     @property
     def _no_log(self) -> Fix:
         return Fix("It is no log", {"op": "speaker", "files": [self.file]})
@@ -53,11 +70,11 @@ class Gathering:
     def refusal(self, name: str) -> Finding:
         what = f"{name} is a log of {plural(len(self.log.messages), 'message')} by {some(self.speakers)}."
         if self.log.branching:
-            why, fixes = "its replies branch.", []
+            why, fixes = "It is left out, as its replies branch.", []
         else:
-            why = "it is unclear who is the assistant. Choose on the Data tab, or with --set speakers=NAME."
+            why = f"It is left out until you say who the assistant is.{WHERE_TO_CHOOSE}"
             fixes = assistant_fixes(self.file, self.speakers)
-        return Finding("log", "error", [self.file], f"{what} It is left out, as {why}", fixes=[*fixes, self._no_log])
+        return Finding("log", "error", [self.file], f"{what} {why}", fixes=[*fixes, self._no_log])
 
     def _cut(self) -> str:
         long = f"after about {CONVERSATION_CHARACTERS:,} characters"
@@ -75,6 +92,10 @@ class Gathering:
         read = (
             f"{name} is a log, read as {plural(count, 'conversation')} with {some(self.assistants)} as the assistant."
         )
+        if self.cast.carried:
+            read += f" You chose {some(self.cast.carried)} for another file."
+        elif any(map(self.cast.is_shared, self.assistants)):
+            read += " That also holds for logs that you add later."
         fixes = [] if self.log.threaded else [self._no_log]
         if self.timed and self.gap is None:
             fixes.insert(0, Fix("Cut it at its pauses", {"op": "gap", "files": [self.file]}))

@@ -1,21 +1,56 @@
 """A dataset of conversations with the user's edits, before any model has seen it."""
 
-from collections.abc import Collection, Mapping, Sequence
+import json
+import zipfile
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from studio.data.chat.corrections import Correct
-from studio.data.chat.model import MESSAGE, JoinAnswers, Row
+from studio.data.chat.model import MESSAGE, JoinAnswers, Row, question_group
 from studio.data.chat.pauses import Gap
-from studio.data.chat.read import read_conversations
+from studio.data.chat.read import read_conversations, unknown_tool_findings
 from studio.data.chat.redaction import Redact, Redaction
 from studio.data.chat.speakers import Roles, Speaker, SpeakerChoice, plain_name
-from studio.data.chat.turns import TEXT
+from studio.data.chat.turns import TEXT, Turns
 from studio.data.edits import Columns, Mark
 from studio.data.listing import Listing
 from studio.data.report import Edit, Finding, some
 from studio.data.source import Source
+from studio.data.split import a_tenth, split_groups
+from studio.files import staged
 from studio.progress import Progress
+
+
+def _join_groups(rows: Sequence[Row]) -> None:
+    """A row whose question was edited stays with those that asked the same before, and joins those that do now."""
+    parents: dict[str, str] = {}
+
+    def root(group: str) -> str:
+        while group in parents:
+            parents[group] = parents.get(parents[group], parents[group])
+            group = parents[group]
+        return group
+
+    for row in rows:
+        if row.turns_as_read and (before := root(question_group(row.turns_as_read))) != (now := root(row.group)):
+            parents[before] = now
+    for row in rows:
+        row.group = root(row.group)
+
+
+def _as_record(turns: Turns) -> dict[str, Any]:
+    """In OpenAI's form, which other trainers read."""
+    if turns[0]["role"] == TEXT:
+        return {"text": turns[0]["content"]}
+    messages = [{key: value for key, value in turn.items() if key != "tools"} for turn in turns]
+    for message in messages:
+        if "weight" in message:
+            message["weight"] = 0
+        if "tool_calls" in message:
+            message["tool_calls"] = [{"type": "function", "function": call} for call in message["tool_calls"]]
+    return {"messages": messages} | ({"tools": turns[0]["tools"]} if "tools" in turns[0] else {})
 
 
 @dataclass(kw_only=True)
@@ -49,8 +84,32 @@ class ConversationListing(Listing[Row]):
         usual = dict(found.readings.most_common(1)[0][0]) if found.readings else {}
         self.columns, self.mapping = list(found.columns), {role: usual.get(role, "") for role in self.roles}
         self.replay(source.edits, source.files, source.batches)
-        self.redaction = Redaction(self.entries, chosen.edits, progress)
+        names = (name for choice in self.speakers for name in choice.counts)
+        self.redaction = Redaction(self.entries, chosen.edits, progress, names)
+        _join_groups(self.entries)
         self.findings += [*self._absent_speakers(edits), *self.redaction.findings()]
+        self.findings += unknown_tool_findings(self.usable)
+
+    def rank(self, row: Row) -> str:
+        """Its content before any edit, so that a correction or a replacement leaves it on its side of the split."""
+        return row.as_read if row.turns_as_read else row.content
+
+    def split(self, wanted: int | None, most: int, reluctance: Callable[[Row], int] = lambda entry: 0) -> None:
+        usable = self.usable
+        wanted = a_tenth(len(usable), most) if wanted is None else wanted
+        self.training, self.held_out = split_groups(
+            usable, wanted, lambda group: min((reluctance(row), self.rank(row)) for row in group)
+        )
+
+    def as_trained(self, row: Row) -> Turns:
+        return row.turns
+
+    def write_rows(self, path: Path) -> None:
+        """A ZIP whose files' names keep the split when it is read again."""
+        with staged(path, durable=False) as stage, zipfile.ZipFile(stage, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, rows in (("train.jsonl", self.training), ("validation.jsonl", self.held_out)):
+                if lines := [json.dumps(_as_record(self.as_trained(row)), ensure_ascii=False) for row in rows]:
+                    archive.writestr(name, "\n".join(lines) + "\n")
 
     def _absent_speakers(self, edits: Sequence[Edit]) -> list[Finding]:
         present = {plain_name(name) for choice in self.speakers for name in choice.counts}
@@ -65,7 +124,12 @@ class ConversationListing(Listing[Row]):
         if self.redaction:
             hidden = self.redaction.hidden
             self.findings = [replace(finding, message=hidden(finding.message)) for finding in self.findings]
-            names = {name: shown for name in files if (shown := hidden(name)) != name}
-            for row in self.entries:
-                if row.file in names:
-                    row.stored_key = row.key.replace(row.file, names[row.file])
+            if self.redaction.is_on:
+                names = {name: hidden(name) for name in dict.fromkeys(row.file for row in self.entries)}
+                for row in self.entries:
+                    if names[row.file] != row.file:
+                        row.stored_key = row.key.replace(row.file, names[row.file])
+
+    def left_out_note(self) -> str:
+        note = super().left_out_note()
+        return self.redaction.hidden(note) if self.redaction else note

@@ -65,6 +65,8 @@ class Log:
     times: Times | None = None
     exported: bool = False
     """It is one chat from a messenger, and not a desk's whole inbox."""
+    notices: int = 0
+    """How many lines the messenger wrote under nobody's name."""
 
     @property
     def speakers(self) -> Counter[str]:
@@ -112,14 +114,14 @@ def as_turns(messages: Iterable[Message], role: Callable[[str], str]) -> Turns:
     return turns
 
 
-def _exported(messages: list[Message], stamps: list[str], unused: list[str]) -> Log:
+def _exported(messages: list[Message], stamps: list[str], unused: list[str], notices: int) -> Log:
     times, read = read_times(stamps), []
     for at, one in enumerate(messages):
         text, notice = own_text(one.text)
         read.append(
             Message(one.where, one.speaker, text, one.thread, times.seconds[at] if times else 0, notice, len(one.text))
         )
-    log = Log(read, unused=unused, times=times, exported=True)
+    log = Log(read, unused=unused, times=times, exported=True, notices=notices)
     log.personal = not all(map(role_of, log.speakers))
     return log
 
@@ -135,7 +137,7 @@ def text_log(text: str) -> Log | None:
     if not personal and not (_are_roles(labels) and (starts or len(labels) > len(opening) / 6)):
         return None
     read: list[tuple[Message, list[str]]] = []
-    day, stamps, unused = "", [], []
+    day, stamps, unused, notices = "", [], [], 0
     for number, line in enumerate(lines, 1):
         stamp = _STAMP.match(line) if personal else None
         found = _SPEAKER.match(line, stamp.end() if stamp else 0)
@@ -146,11 +148,13 @@ def text_log(text: str) -> Log | None:
             read.append((Message(f"line {number}", found[1].strip(), "", day), [line[found.end() :]]))
         elif read and not stamp:
             read[-1][1].append(line)
-        elif line.strip():  # a heading, or a notice from the messenger itself
+        elif stamp and (found or ": " not in line[stamp.end() :]):
+            notices += 1
+        elif line.strip():  # a heading, or a name that is too long to be one
             unused.append(f"line {number}")
     messages = [replace(message, text="\n".join(said).strip()) for message, said in read]
     if personal:
-        return _exported(messages, stamps, unused)
+        return _exported(messages, stamps, unused, notices)
     # Later headings could not be told from the answers before them, so the user is asked first.
     return Log(messages, personal=bool(unused), unused=unused)
 

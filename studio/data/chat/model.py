@@ -16,6 +16,8 @@ from studio.files import digest_of
 from studio.text import plural
 
 ROW, MESSAGE = "row", "message"
+TEXT_LOG = {MESSAGE: ""}
+"""In place of the columns of a log that is no table."""
 
 
 class JoinAnswers(FileChoice):
@@ -25,23 +27,35 @@ class JoinAnswers(FileChoice):
     op: Literal["join_answers"]
 
 
+def _asked(turns: Turns) -> list[str]:
+    return [turn["content"] for turn in turns if turn["role"] in ("user", TEXT)]
+
+
+def question_group(turns: Turns) -> str:
+    return digest_of([question.casefold().split() for question in _asked(turns)])
+
+
 @dataclass(kw_only=True)
 class Row(Entry):
     file: str
     turns: Turns
     messages: int = 0
-    """How many messages of a log it was gathered from."""
+    """How many messages it counts as, if the dataset has a log."""
     as_read: str = ""
     """Its identity before any correction or replacement."""
+    turns_as_read: Turns = field(default_factory=list)
+    """Empty unless a correction or a replacement has changed them."""
     corrected: bool = False
     stored_key: str = ""
     """What a run calls it, if its key spells a private detail."""
 
     def set_turns(self, turns: Turns) -> None:
-        asked = [turn["content"] for turn in turns if turn["role"] in ("user", TEXT)]
-        self.turns, self.identity = turns, digest_of(turns)
-        self.summary = " ".join(asked[0][:300].split())
-        self.group = digest_of([question.casefold().split() for question in asked])
+        self.turns, self.identity, self.group = turns, digest_of(turns), question_group(turns)
+        self.summary = " ".join(_asked(turns)[0][:300].split())
+
+    def edit_turns(self, turns: Turns) -> None:
+        self.turns_as_read = self.turns_as_read or self.turns
+        self.set_turns(turns)
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"id": self.stored_key or self.key, "turns": self.turns}
@@ -60,12 +74,17 @@ class Conversations:
 
     @property
     def layout(self) -> str:
-        parts = [
-            f"{plural(count, 'row')} with " + ", ".join(f"the {role} in '{column}'" for role, column in mapping)
-            if mapping
-            else f"{plural(count, 'passage')} of plain text"
-            for mapping, count in self.readings.most_common(3)
-        ]
+        parts = []
+        for mapping, count in self.readings.most_common(3):
+            if not mapping:
+                parts.append(f"{plural(count, 'passage')} of plain text")
+            elif dict(mapping) == TEXT_LOG:
+                parts.append(f"{plural(count, 'conversation')} from a log of messages")
+            else:
+                columns = ", ".join(f"the {role} in '{column}'" for role, column in mapping)
+                parts.append(f"{plural(count, 'row')} with {columns}")
+        if not parts and any(choice.is_waiting for choice in self.speakers):
+            return "The conversations are read once you say who the assistant is."
         return "; ".join(parts or ["No rows could be read"]) + "."
 
     def add(self, name: str, where: str, turns: Turns, mapping: Mapping[str, str]) -> Row:

@@ -1,4 +1,4 @@
-"""Finds e-mail addresses, phone numbers, card numbers and keys in a text."""
+"""Finds e-mail addresses, phone numbers, cards, IBANs, places on a map and keys in a text."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import phonenumbers
 
 EMAIL, PHONE, CARD, KEY = "email", "phone", "card", "key"
+CARD_DETAILS, IBAN, LOCATION = "card details", "iban", "location"
 
 
 class Hit(NamedTuple):
@@ -49,6 +50,24 @@ _ASKS_FOR_A_PHONE = re.compile(rf"(?:{_PHONE_WORDS}|contact|callback) ?(?:number
 _NAMES_SOMETHING_ELSE = re.compile(
     r"(?<![a-z])(?:order|invoice|ticket|tracking|parcel|ref|reference|serial|isbn|imei|ean|sku|part|version|build"
     rf"|account|booking|case|transaction|id|bestell\w*|rechnung\w*|commande|pedido){_BETWEEN}|#\s?\Z"
+)
+_MENTION = re.compile(r"(?<!\w)@\u2068?\Z")  # WhatsApp writes the number with its country, but without the plus
+_BRITISH_MOBILE = re.compile(r"07\d{9}")
+_IS_ON = re.compile(r"(?<![a-z])(?:i am|i['\u2019]?m|we are|we['\u2019]re) (?:on|at) \Z")
+_OR = re.compile(r",? (?:or|and|oder|ou|o) (?:on |at )?")
+
+_MONTH = r"[01]?\d ?[/-] ?(?:20)?\d\d\b"
+_CODE = r"\b(?:cv[vc]2?|security code)(?: is)?[ :=#]{0,3}\d{3,4}\b"
+_CARD_CODE = re.compile(_CODE, re.IGNORECASE)
+_AFTER_A_CARD = re.compile(
+    rf"[\s,;(]{{0,3}}((?:{_CODE}[\s,;]{{1,3}})?(?:exp[a-z]*\.?(?: date)?|valid (?:thru|until|to))[ :]{{0,3}}{_MONTH}"
+    rf"(?:[\s,;]{{1,3}}{_CODE})?|{_MONTH}[\s,;]{{1,3}}{_CODE})",
+    re.IGNORECASE,
+)
+_IBAN = re.compile(r"\b[A-Za-z]{2}\d\d(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,3})?\b", re.ASCII)
+_ON_A_MAP = re.compile(
+    r"https?://(?:maps\.(?:google|apple)\.|(?:www\.)?google\.[a-z.]{2,6}/maps)[^\s\"\\]{0,200}?"
+    r"-?\d{1,2}\.\d+(?:,|%2C)-?\d{1,3}\.\d+(?:[^\s\"\\<>)]*[\w/])?"
 )
 
 _LONG_WORD = 20
@@ -142,6 +161,8 @@ def _phone_rank(written: str, groups: list[str], before: str, named: bool) -> in
         return 0
     if before.rstrip("(").endswith("+"):
         return 2 if _from_abroad(digits) else int(named)
+    if len(groups) == 1 and len(digits) > 9 and _MENTION.search(before) and _from_abroad(digits):
+        return 2
     if not named and "." in written and " " in written and ")" not in written:  # a row of decimals
         return 0
     if digits.startswith("00") and len(groups) > 1 and _is_given_out(digits[2:]):
@@ -150,14 +171,21 @@ def _phone_rank(written: str, groups: list[str], before: str, named: bool) -> in
         return 2
     if digits[0] == "0" and len(groups) > 1 and 9 <= len(digits) <= 12 and _is_written_as_at_home(tuple(groups)):
         return 2
+    if _BRITISH_MOBILE.fullmatch(digits):
+        return 2
+    if digits[0] == "0" and 9 <= len(digits) <= 12 and _IS_ON.search(before):
+        return 1
     return int(named and len(digits) <= 15)
 
 
-def _number_at(text: str, groups: list[re.Match[str]], label: str, asked: str) -> tuple[Hit, int] | None:
-    """The number that starts with the first group, and how many groups it takes. An expiry date may follow it."""
+def _number_at(text: str, groups: list[re.Match[str]], label: str, asked: str, second: bool) -> tuple[Hit, int] | None:
+    """The number that starts with the first group, and how many groups it takes. An expiry date may follow it.
+
+    With `second`, it is offered beside a phone number, as in "... or 030 901820".
+    """
     start, digits = groups[0].start(), [group[0] for group in groups]
     before = (label + text[:start] if start < 40 else text[start - 40 : start])[-40:].lower()
-    named = bool(_NAMES_A_PHONE.search(before))
+    named = (second and digits[0][0] == "0") or bool(_NAMES_A_PHONE.search(before))
     other = not named and not before.endswith("+") and _NAMES_SOMETHING_ELSE.search(before)
     count = next((n for n in range(min(5, len(groups)), 0, -1) if _is_card(digits[:n])), 0)
     # One long number in ten passes the check by chance, but few are also grouped as a card's is.
@@ -184,8 +212,10 @@ def _with_its_sign(text: str, start: int) -> int:
 
 
 def _numbers(text: str, label: str, asked: str) -> Iterator[Hit]:
+    last = None
     for run in _DIGITS.finditer(text):
         start, end = run.span()
+        second = bool(last and last.kind == PHONE and _OR.fullmatch(text, last.end, start))
         groups, found = list(_GROUP.finditer(text, start, min(end, start + 200))), False
         # Digits that touch a letter belong to a hash, a code or an IBAN.
         joined_on = _JOINED_ON.search(text, max(0, start - 3), start)
@@ -193,11 +223,30 @@ def _numbers(text: str, label: str, asked: str) -> Iterator[Hit]:
             groups.pop()
         if _DATE.match(text, start):
             groups = groups[3:]
-        while groups and not joined_on and (number := _number_at(text, groups[:8], label, asked)):
-            yield number[0]
+        while groups and not joined_on and (number := _number_at(text, groups[:8], label, asked, second)):
+            yield (last := number[0])
+            if last.kind == CARD and (details := _AFTER_A_CARD.match(text, last.end)):
+                yield Hit(*details.span(1), CARD_DETAILS)
             groups, found = groups[number[1] :], True
         if not found:
             yield Hit(_with_its_sign(text, start), end, PHONE, sure=False)
+
+
+def _is_iban(written: str) -> bool:
+    code = written.replace(" ", "").upper()
+    if not 15 <= len(code) <= 34 or code[:2] not in phonenumbers.SUPPORTED_REGIONS:
+        return False
+    return int("".join(str(int(sign, 36)) for sign in code[4:] + code[:4])) % 97 == 1
+
+
+def _ibans(text: str, label: str) -> Iterator[Hit]:
+    for found in _IBAN.finditer(text):
+        # One hash in a hundred passes the check, but hashes are in small letters and unbroken.
+        if found[0][:2].isupper() or " " in found[0] or "iban" in (label + text).lower():
+            groups = found[0].split(" ")  # the last may be a short word that follows it
+            ways = (" ".join(groups[:count]) for count in range(len(groups), 0, -1))
+            if written := next(filter(_is_iban, ways), ""):
+                yield Hit(found.start(), found.start() + len(written), IBAN)
 
 
 def _is_secret(value: str) -> bool:
@@ -223,5 +272,10 @@ def _keys(text: str, label: str) -> Iterator[Hit]:
 def find(text: str, label: str = "", asked: str = "") -> list[Hit]:
     """They may overlap. `label` names the tool's argument that the text is, and `asked` is the turn before it."""
     label = f"{label}: " if label else ""
-    hits = [*_keys(text, label), *_numbers(text, label, asked)]
+    hits = [*_keys(text, label), *_numbers(text, label, asked), *_ibans(text, label)]
+    lower = text.lower()
+    if "cv" in lower or "security code" in lower:
+        hits += [Hit(*found.span(), CARD_DETAILS) for found in _CARD_CODE.finditer(text)]
+    if "maps" in text:
+        hits += [Hit(*found.span(), LOCATION) for found in _ON_A_MAP.finditer(text)]
     return [*hits, *_addresses(text)] if "@" in text else hits

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from studio.data.chat.columns import first_that_fits
 from studio.data.chat.file import PASSAGE_CHARACTERS, ChatFile
-from studio.data.chat.model import Conversations, Row, about
+from studio.data.chat.model import MESSAGE, Conversations, Row, about
 from studio.data.chat.rows import KNOWN, NAMES, TEXT
 from studio.data.report import Finding, some
 from studio.data.source import Source
@@ -46,6 +46,16 @@ def _leave_second_exports(found: Conversations, source: Source) -> None:
         files = some(sorted({row.file for row in copies}))
         message = f"Left out, as another file holds the same: {plural(len(copies), 'conversation')} of {files}."
         found.findings.append(about(copies, "second-export", "note", message))
+        found.rows.sort(key=lambda row: bool(row.left_out))  # the first page should show what is trained on
+
+
+def _count_all_messages(found: Conversations) -> None:
+    """Beside a log's, those of the other rows count too, or the account could say that no message is trained on."""
+    if found.ledger.came[MESSAGE]:
+        for row in found.rows:
+            if not row.messages and row.turns[0]["role"] != TEXT:
+                row.messages = len(row.turns)
+                found.ledger.came[MESSAGE] += row.messages
 
 
 def read_conversations(source: Source, columns: str, progress: Progress, sees: bool = False) -> Conversations:
@@ -70,7 +80,27 @@ def read_conversations(source: Source, columns: str, progress: Progress, sees: b
             file.read_text()
         file.close()
     _leave_second_exports(found, source)
+    _count_all_messages(found)
     return found
+
+
+def unknown_tool_findings(rows: list[Row]) -> list[Finding]:
+    concerned, unknown = [], dict[str, None]()
+    for row in rows:
+        offered = {tool["function"]["name"] for tool in row.turns[0].get("tools", ())}
+        # Some sets list their tools in the system prompt.
+        prompt = row.turns[0]["content"] if row.turns[0]["role"] == "system" and not offered else ""
+        called = [call["name"] for turn in row.turns for call in turn.get("tool_calls", ())]
+        if names := [name for name in called if name not in offered and name not in prompt]:
+            concerned.append(row)
+            unknown |= dict.fromkeys(f"'{name[:40]}'" for name in names)
+    if not (keys := [row.key for row in concerned]):
+        return []
+    message = (
+        f"In {plural(len(keys), 'row')} ({some(keys, 2)}), an answer calls a tool that the row does not offer: "
+        f"{some(list(unknown))}. The model would learn to make tools up."
+    )
+    return [about(concerned, "unknown-tool", "warning", message, keys)]
 
 
 def duplicate_findings(rows: list[Row]) -> list[Finding]:

@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import Literal
 
 from studio.data.chat.turns import Turns, role_of
@@ -13,6 +14,8 @@ from studio.data.edits import FileChoice, kind_of
 from studio.data.report import Edit, Fix
 
 ROLES = ("user", "assistant", "system", "tool")
+WHERE_TO_CHOOSE = " Choose on the Data tab, or with --set speakers=NAME."
+"""It ends a finding for the terminal. The Data tab has buttons in its place."""
 _OFFERED = 4
 _INVISIBLE = re.compile("[\u200e\u200f\u202a-\u202e]")
 
@@ -32,6 +35,8 @@ class Roles(FileChoice):
     words = "the choice of roles"
     op: Literal["roles"]
     roles: dict[str, Literal["user", "assistant", "system", "tool"]]
+    every_log: bool = False
+    """Its assistants are those of any other log that they speak in, also one that is added later."""
 
 
 @lru_cache(4096)
@@ -46,7 +51,14 @@ class Cast(Mapping[str, str]):
     def __init__(self, edits: Iterable[Edit], file: str) -> None:
         self._chosen: dict[str, str] = {}
         self._only_assistant = self.is_no_log = False
+        shared: dict[tuple[str, str], bool] = {}
         for edit in edits:
+            if kind_of(edit, [Roles]):
+                made = Roles.model_validate(edit)
+                for name, role in made.roles.items():
+                    # By the file that it was chosen for, so that a choice which is taken back there ends everywhere.
+                    shares = made.every_log and role == "assistant" and not role_of(name)
+                    shared |= {(origin, plain_name(name)): shares for origin in made.files or [file]}
             if not kind_of(edit, [Speaker, Roles]) or not (edit.get("files") is None or file in edit["files"]):
                 continue
             if edit["op"] == "roles":
@@ -57,6 +69,19 @@ class Cast(Mapping[str, str]):
                 self._chosen = {plain_name(name): "assistant"} if name else {}
                 self._only_assistant, self.is_no_log = bool(name), not name
         self._known: dict[str, str] = {}
+        self._shared = {name for (_, name), shares in shared.items() if shares}
+        self.carried: list[str] = []
+        """The assistants that were chosen for another file."""
+
+    def meet(self, speakers: Iterable[str]) -> None:
+        """Takes on the assistants of other logs who speak in this one. A file without any of them is left as it is."""
+        if new := [name for name in speakers if self.is_shared(name) and not self.chose(name)]:
+            self.carried += new
+            self._chosen |= dict.fromkeys(map(plain_name, new), "assistant")
+            self._known.clear()
+
+    def is_shared(self, speaker: str) -> bool:
+        return plain_name(speaker) in self._shared and not self._only_assistant
 
     def chose(self, speaker: str) -> bool:
         return plain_name(speaker) in self._chosen
@@ -97,12 +122,35 @@ class SpeakerChoice:
     chosen_minutes: float | None = None
     timed: bool = False
 
+    @property
+    def is_waiting(self) -> bool:
+        return "assistant" not in self.roles.values() and "" in self.roles.values()
+
+
+def role_fix(label: str, file: str, name: str, role: str = "assistant") -> Fix:
+    return Fix(label, {"op": "roles", "files": [file], "roles": {name: role}, "every_log": True})
+
 
 def assistant_fixes(file: str, names: list[str]) -> list[Fix]:
-    return [
-        Fix(f"{name} is the assistant", {"op": "roles", "files": [file], "roles": {name: "assistant"}})
-        for name in names[:_OFFERED]
-    ]
+    return [role_fix(f"{name} is the assistant", file, name) for name in names[:_OFFERED]]
+
+
+def likely_staff(talks: Iterable[Sequence[str]], cast: Cast) -> str:
+    """Of those who only count as asking, the one who most seems to answer. Each talk is its messages' speakers.
+
+    A customer opens a talk, or is answered by the assistant. The staff follow a customer, and nobody answers for them.
+    """
+    answers, asks = Counter[str](), Counter[str]()
+    for talk in talks:
+        names = [name for name, _ in groupby(talk)]
+        roles = [*map(cast.role, names), ""]
+        for at, name in enumerate(names):
+            if name == names[0] or roles[at + 1] == "assistant":
+                asks[name] += 1
+            elif roles[at - 1] == "user":
+                answers[name] += 1
+    likely = (name for name, count in answers.most_common() if count > asks[name] and cast.is_guessed(name))
+    return next(likely, "")
 
 
 def joined(turns: Turns) -> Turns:

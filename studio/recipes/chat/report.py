@@ -49,12 +49,18 @@ class ChatReport(ConversationListing):
         assert self.template
         return self.template.encode(with_system(row.turns, self.settings.system))
 
+    def as_trained(self, row: Row) -> Turns:
+        return with_system(row.turns, self.settings.system)
+
     def detail(self, entry: Row) -> Detail:
-        turns = with_system(entry.turns, self.settings.system)
+        turns = self.as_trained(entry)
         if not self.template or entry.key not in self.lengths:
-            plain = [Span(f"{t['role']}: {spelt_out(t)}\n", "trained" if is_trained(t) else "") for t in turns]
+            answer = "" if entry.excluded else "trained"
+            plain = [Span(f"{t['role']}: {spelt_out(t)}\n", answer if is_trained(t) else "") for t in turns]
             return Detail(f"{entry.key}, shown without the model's template", plain)
         tokens, most = self.tokens(entry), self.settings.max_length
+        if entry.excluded:
+            return Detail(f"{entry.key} · {plural(len(tokens.ids), 'token')}, not trained on", [Span(tokens.text)])
         kinds = ["trained" if on else "" for on in tokens.trained[:most]] + ["cut"] * len(tokens.trained[most:])
         spans, at = [], 0
         for kind, run in groupby(zip(kinds, tokens.ends, strict=True), key=lambda pair: pair[0]):
