@@ -1,5 +1,6 @@
 """From a help desk's export to a model that knows none of its customers' addresses."""
 
+import zipfile
 from pathlib import Path
 
 import gguf
@@ -68,6 +69,32 @@ def test_from_a_support_log_to_a_gguf_without_its_addresses(user, studio, tmp_pa
     assert path.read_bytes() == written
 
 
+def test_an_address_of_a_kept_domain_and_listed_words_are_replaced_and_downloaded(user, tmp_path):
+    rows = [row | {"author": {"agent": "Sam"}.get(row["author"], "Jo")} for row in tickets()[:24]]
+    user.press("Conversations")
+    expect(user.see(".segments .on")).to_have_text("Conversations")
+    user.upload(save(tmp_path / "tickets.csv", rows))
+    expect(user.see("[data-key=columns]")).not_to_have_attribute("open", "")
+    user.press("Sam is the assistant")
+    user.press("Keep some…")
+    user.fill("Also keep", "@acme.com")
+    user.fill("Also replace", "today")
+    user.press("Replace the rest")
+    expect(user.see(".spans")).to_contain_text("ships [private].")
+    expect(user.see(".spans")).to_contain_text("help@acme.com")
+    user.page.get_by_label("help@acme.com").select_option(label="Replace")
+    user.press("Replace the rest")
+    expect(user.see(".spans")).to_contain_text("Write to [email 2]")
+    user.see("[data-key=manage] summary").click()
+    with zipfile.ZipFile(user.download(user.page.get_by_text("Download the rows as JSONL")).path()) as archive:
+        lines = b"".join(map(archive.read, archive.namelist()))
+    assert (lines.count(b"\n"), b"@" in lines, b"today" in lines) == (6, False, False)
+
+    user.see("[data-key=add] summary").click()
+    user.upload(save(tmp_path / "more.csv", [row | {"text": row["text"] + "!"} for row in rows]))
+    expect(user.see(".entry .name").first).to_contain_text("line 2 · more.csv")
+
+
 def test_the_assistants_and_the_pause_are_chosen_in_the_page(user, tmp_path):
     talk = [("Jo", "Which?"), ("Sam", "I ask <Ann>."), ("<Ann>", "This.")]
     lines = [f"13/11/2026, 10:{minute}0 - {name}: {text} {minute}" for minute in range(3) for name, text in talk]
@@ -75,7 +102,9 @@ def test_the_assistants_and_the_pause_are_chosen_in_the_page(user, tmp_path):
     user.press("Conversations")
     expect(user.see(".segments .on")).to_have_text("Conversations")
     user.upload(path)
-    expect(user.see("[data-kind=log]")).to_contain_text("unclear who is the assistant")
+    expect(user.see("[data-kind=log]")).to_contain_text("until you say who the assistant is")
+    expect(user.see("[data-kind=log]")).not_to_contain_text("--set")
+    expect(user.see("#layout")).to_contain_text("once you say who the assistant is")
     user.press("Speakers…")
     for name in ("Sam", "<Ann>"):
         user.page.get_by_label(name, exact=True).select_option("assistant")

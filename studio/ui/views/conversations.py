@@ -9,6 +9,8 @@ from studio.data.chat.model import Row
 from studio.data.chat.options import listed_values
 from studio.data.chat.pauses import in_words
 from studio.data.chat.private import same_as
+from studio.data.chat.redaction import OWN, is_kept
+from studio.data.chat.speakers import WHERE_TO_CHOOSE
 from studio.data.chat.turns import TEXT, is_trained
 from studio.errors import InputError
 from studio.progress import Progress
@@ -42,9 +44,11 @@ def _fields(row: Row) -> list[dict[str, Any]]:
 
 
 def view(page: Page, report: ConversationListing, selected: Row | None) -> dict[str, Any]:
-    found, keep = (report.redaction.found, report.redaction.keep) if report.redaction else ({}, [])
+    redaction = report.redaction
+    found = [one for one in redaction.found.values() if one.kind != OWN] if redaction else []
+    keep, also = (redaction.keep, redaction.also) if redaction else ([], [])
     # What a company repeats, such as its own address, comes first.
-    details = nlargest(DETAILS_OFFERED, found.values(), lambda one: one.rows)
+    details = nlargest(DETAILS_OFFERED, found, lambda one: one.rows)
     listed = {same_as(one.value) for one in details}
     return {
         "speakers": [
@@ -56,9 +60,14 @@ def view(page: Page, report: ConversationListing, selected: Row | None) -> dict[
             for choice in report.speakers[:50]
         ],
         "roles": _ROLES,
+        "waiting": any(choice.is_waiting for choice in report.speakers),
+        "for_the_terminal": WHERE_TO_CHOOSE,
+        "several_files": any(row.file != report.entries[0].file for row in report.entries),
         "details": details,
         "more_details": len(found) - len(details),
         "also_kept": ", ".join(value for value in keep if same_as(value) not in listed),
+        "kept": [one.value for one in details if one.kept],
+        "also_replaced": ", ".join(also),
         "turn_roles": _TURNS,
         "turns": _fields(selected) if selected and selected.key == page.state.correcting else [],
     }
@@ -78,7 +87,7 @@ def roles(
     given |= dict.fromkeys(listed_values(more), "assistant")
     if not given:
         raise InputError("Choose who is the assistant first.")
-    edit = {"op": "roles", "files": [file], "roles": given}
+    edit = {"op": "roles", "files": [file], "roles": given, "every_log": True}
     page.studio.datasets.edit(current_dataset(page, dataset, created), edit)
 
 
@@ -93,9 +102,22 @@ def gap(page: Page, file: str, minutes: str, dataset: str = "", created: float |
 
 
 @action
-def redact(page: Page, more: str = "", dataset: str = "", created: float | None = None, **chosen: str) -> None:
-    """Each of `chosen` is a value to keep, or empty."""
-    edit = {"op": "redact", "keep": [*filter(None, chosen.values()), *listed_values(more)]}
+def redact(
+    page: Page,
+    more: str = "",
+    also: str = "",
+    kept: list[str] | None = None,
+    dataset: str = "",
+    created: float | None = None,
+    **chosen: str,
+) -> None:
+    """Each of `chosen` is a value to keep, or empty. `kept` are those that the form showed as kept."""
+    picked, before = [*filter(None, chosen.values())], kept or []
+    keep, newly_kept = [*picked, *listed_values(more)], [value for value in picked if value not in before]
+    # A list that the user has just changed overrules the two boxes, in which "@example.com" may cover its value.
+    words = [word for word in listed_values(also) if not is_kept(word, newly_kept)]
+    words += [value for value in before if value not in picked and is_kept(value, keep)]
+    edit = {"op": "redact", "keep": keep, "also": list(dict.fromkeys(words))}
     page.studio.datasets.edit(current_dataset(page, dataset, created), edit)
 
 

@@ -269,9 +269,12 @@ def download(page: Page, dataset: str = "", created: float | None = None) -> Non
 
     def work(progress: Progress) -> None:
         report = datasets.report(found, draft.recipe, draft.settings, progress)
-        if not (isinstance(report, PictureReport) and report.count):
+        if isinstance(report, PictureReport) and report.count:
+            write_cleaned(report, path, progress)
+        elif isinstance(report, ConversationListing) and report.count and not report.sees:
+            report.write_rows(path)
+        else:
             raise InputError("There are no examples to download yet.")
-        write_cleaned(report, path, progress)
 
     def then(page: Page, _: None) -> None:
         page.download = page.links.file(path, f"{found.name}-cleaned.zip")
