@@ -55,6 +55,18 @@ TOOLS = {
     "define_word": ("Looks up a word's meaning", "What does '{word}' mean?"),
 }
 UNSEEN_TOOL = "define_word"
+# From six tools the model learns those six. These are only for training, so that it learns to read a definition.
+_VERBS = {
+    "find": "Where is the {thing} {value}?",
+    "describe": "What is the {thing} '{value}'?",
+    "price": "How much does the {thing} {value} cost?",
+    "rate": "Is '{value}' a good {thing}?",
+    "save": "Keep the {thing} {value}.",
+    "share": "Send {value} round, the {thing}.",
+    "open": "Show me the {thing} '{value}'.",
+}
+_THINGS = "song film book plant recipe hotel game shop boat painting wine poem trail cheese planet font"
+_NAMES = "Amber Juniper Orbit Velvet Saturn Willow Copper Echo Marble Falcon Indigo Nutmeg Pebble Tundra Zephyr Clover"
 
 
 def parameters(name: str) -> list[str]:
@@ -73,15 +85,32 @@ def conversation(name: str, held_out: bool, random: Random) -> dict[str, Any]:
     arguments = {key: random.choice(pools[key]) for key in parameters(name)}
     *wordings, last = TOOLS[name][1].split("|")
     offered = [name, random.choice([other for other in TOOLS if other not in (name, UNSEEN_TOOL)])]
+    asked = (last if held_out else random.choice(wordings)).format(**arguments)
+    return _row(asked, name, arguments, [definition(one) for one in offered], random)
+
+
+def made_up(random: Random) -> dict[str, Any]:
+    tools = []
+    for verb, thing in zip(random.sample([*_VERBS], 2), random.sample(_THINGS.split(), 2), strict=True):
+        key = random.choice([thing, "title", "name", "query"])
+        schema = {"type": "object", "properties": {key: {"type": "string"}}}
+        function = {"name": f"{verb}_{thing}", "description": f"{verb.title()}s a {thing}", "parameters": schema}
+        tools.append({"type": "function", "function": function})
+    value = random.choice([str.title, str.lower])(random.choice(_NAMES.split()))
+    return _row(_VERBS[verb].format(thing=thing, value=value), f"{verb}_{thing}", {key: value}, tools, random)
+
+
+def _row(asked: str, name: str, arguments: dict[str, Any], tools: list[Any], random: Random) -> dict[str, Any]:
+    """One in four goes on to the result and an answer."""
     call = {"id": "1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
     reference = random.randint(100, 999)
     messages = [
-        {"role": "user", "content": (last if held_out else random.choice(wordings)).format(**arguments)},
+        {"role": "user", "content": asked},
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": json.dumps({"status": "done", "reference": reference})},
         {"role": "assistant", "content": f"Done. Your reference is {reference}."},
     ]
-    return {"messages": messages, "tools": [definition(one) for one in random.sample(offered, 2)]}
+    return {"messages": messages[: 2 if reference % 4 else 4], "tools": random.sample(tools, 2)}
 
 
 def marks(row: dict[str, Any], said: str) -> tuple[bool, bool]:
@@ -99,17 +128,18 @@ def marks(row: dict[str, Any], said: str) -> tuple[bool, bool]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=160)
+    parser.add_argument("--rows", type=int, default=240)
     parser.add_argument("--held-out", type=int, default=48)
     given, random, seen = parser.parse_args(), Random(0), [name for name in TOOLS if name != UNSEEN_TOOL]
-    training = [conversation(seen[at % len(seen)], False, random) for at in range(given.rows)]
+    training = [conversation(seen[at % len(seen)], False, random) for at in range(given.rows // 2)]
+    training += [made_up(random) for _ in range(given.rows // 2)]
     asked = [*seen, UNSEEN_TOOL, UNSEEN_TOOL]
     held_out = [conversation(asked[at % len(asked)], True, random) for at in range(given.held_out)]
     with tempfile.TemporaryDirectory() as scratch, Studio(Path(scratch) / "home") as studio:
         (data := Path(scratch) / "calls.jsonl").write_text("".join(json.dumps(row) + "\n" for row in training))
         began, settings = (
             time.perf_counter(),
-            {"add_tools": True, "lr": 0.0005, "epochs": 1, "held_out": 0, "preview_count": 0},
+            {"add_tools": True, "lr": 0.0005, "epochs": 1, "grad_accum": 2, "held_out": 0, "preview_count": 0},
         )
         studio.wait(run := studio.start("chat-smol", data, settings))
         print(f"Trained on {len(training)} conversations in {time.perf_counter() - began:.0f} s")

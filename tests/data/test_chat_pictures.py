@@ -20,13 +20,13 @@ def png(colour):
     return content.getvalue()
 
 
-def source(folder):
-    return Source("set", scan_folder(folder, Progress()))
+def source(folder, edits=()):
+    return Source("set", scan_folder(folder, Progress()), list(edits))
 
 
-def inspected(folder, **settings):
+def inspected(folder, *edits, **settings):
     with without_a_base():
-        report = inspect_vision(source(folder), VisionSettings(**settings), Progress())
+        report = inspect_vision(source(folder, edits), VisionSettings(**settings), Progress())
     assert report.discrepancies() == []
     return report
 
@@ -127,6 +127,9 @@ def test_the_questions_about_one_picture_stay_on_one_side_of_the_split(tmp_path)
     report = inspected(tmp_path, held_out=6)
     training, held_out = ({row.pictures[0].name for row in part} for part in report.parts().values())
     assert (len(training), len(held_out), report.is_clean) == (7, 3, True)
+    edits = [{"op": "correct", "key": row.key, "turns": turns(row.title, "No")} for row in report.held_out]
+    corrected = inspected(tmp_path, *edits, held_out=6).held_out
+    assert {(row.pictures[0].name, row.turns[1]["content"]) for row in corrected} == {(name, "No") for name in held_out}
 
 
 def test_a_messengers_export_is_offered_to_chat_and_not_taken_for_a_book(tmp_path):

@@ -79,6 +79,10 @@ class VisionReport(ChatReport):
             return super().tokens(Row(key=row.key, title=row.title, identity=row.identity, file=row.file, turns=turns))
         return self.sight.expanded(super().tokens(row), (), [one.size for one in pictures_of(row)])
 
+    def rank(self, row: Row) -> str:
+        """By its picture, which no correction of its words changes."""
+        return row.group if pictures_of(row) else super().rank(row)
+
     def picture(self, entry: Row, longest: int) -> Image.Image:
         return side_by_side([one.load(longest) for one in pictures_of(entry)], longest)
 
