@@ -36,7 +36,7 @@ def test_doctor_full_trains_in_another_process_and_leaves_only_its_report(home):
     assert (status, found["errors"]) == (0, [])
     assert [(one["case"], one["stage"]) for one in found["cases"]] == [
         ("quantum-lm", "Use"),
-        ("chat", "the merged export"),
+        ("chat", "the gguf export"),
     ]
     assert [path for path in home.rglob("*") if path.is_file()] == [Path(found["report"])]
     assert Path(found["report"]).read_text("utf-8").count("passed in") == 2
