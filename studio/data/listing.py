@@ -141,12 +141,16 @@ class Listing(Report, Generic[E]):
         self.editing = Editing(self.entries, self.edit_kinds, files, batches)
         self.editing.replay(edits)
 
+    def rank(self, entry: E) -> Any:
+        """The order in which examples are held out."""
+        return entry.content
+
     def split(self, wanted: int | None, most: int, reluctance: Callable[[E], int] = lambda entry: 0) -> None:
         """With no number wanted, a tenth, up to `most`. Those with the least `reluctance` are held out first."""
         usable = self.usable
         wanted = a_tenth(len(usable), most) if wanted is None else wanted
         self.training, self.held_out = split_groups(
-            usable, wanted, lambda group: min((reluctance(e), e.content) for e in group)
+            usable, wanted, lambda group: min((reluctance(e), self.rank(e)) for e in group)
         )
 
     def _tallies(self) -> tuple[list[Tally], dict[str, str]]:

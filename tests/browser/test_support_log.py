@@ -47,11 +47,7 @@ def test_from_a_support_log_to_a_gguf_without_its_addresses(user, studio, tmp_pa
     user.press("Save the row")
     expect(user.see(".spans .trained")).to_contain_text(["It ships <b>now</b>.", "Write to help@acme.com"])
 
-    user.press("Next: Train →")
-    user.see(".preset", "Tiny").last.click()
-    expect(user.see(".preset.on code")).to_have_text("Tiny")
-    user.ready()
-    user.press("Start")
+    user.start_own("Tiny")
     expect(user.see("#status")).to_have_text("finished")
     expect(user.see(".previews")).to_contain_text("I am [email].")
     user.tab("Use")

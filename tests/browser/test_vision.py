@@ -22,11 +22,7 @@ def test_questions_about_pictures_are_recognised_trained_and_asked(user, studio,
     expect(user.see("[data-kind=missing-picture]")).to_contain_text("10.png")
     expect(user.see(".selected .spans")).to_contain_text("Red 0")
 
-    user.press("Next: Train →")
-    user.see(".preset", "Tiny").last.click()
-    expect(user.see(".preset.on code")).to_have_text("Tiny")
-    user.ready()
-    user.press("Start")
+    user.start_own("Tiny")
     expect(user.see("#status")).to_have_text("finished")
     expect(user.see(".asked-about img")).to_be_visible()
 

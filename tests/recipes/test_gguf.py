@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from studio.errors import InputError, StudioError
+from studio.models.language import exports
 from studio.models.language.gguf_export import chat_template, checks, file, support, vocabulary
 from studio.models.language.gguf_export import export as writing
 from studio.models.language.gguf_export.tokenising import StoredTokenizer
@@ -183,11 +184,11 @@ def test_a_file_without_the_adapter_or_with_unturned_heads_is_withheld(taught, m
 def test_a_quantised_run_is_merged_into_the_published_base_in_its_own_precision(
     studio, tmp_path, monkeypatch, adapter, frozen
 ):
-    base, held, write = write_base(tmp_path / "base", "smol"), [], writing._merged
+    base, held, write = write_base(tmp_path / "base", "smol"), [], exports.merged
     published = causal(vocab_size=448).bfloat16()
     published.save_pretrained(base)
     run = train_on(studio, base, adapter=adapter, frozen_weights=frozen)
-    monkeypatch.setattr(writing, "_merged", lambda adapted: held.append(adapted.dtype) or write(adapted))
+    monkeypatch.setattr(exports, "merged", lambda adapted, *how: held.append(adapted.dtype) or write(adapted, *how))
     stored = file.Stored(studio.export(run, "gguf").result().path)
     assert held == [torch.bfloat16]
     torch.testing.assert_close(stored.read("output.weight"), published.lm_head.weight.float(), atol=1e-6, rtol=0)

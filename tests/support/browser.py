@@ -90,3 +90,11 @@ class Browser:
         self.ready()
         self.press("Start")
         expect(self.see("#status")).to_be_visible()
+
+    def start_own(self, name):
+        """A saved preset comes after the one that it was made from, and is told from it by its name."""
+        self.press("Next: Train →")
+        self.see(".preset", name).last.click()
+        expect(self.see(".preset.on code")).to_have_text(name)
+        self.ready()
+        self.press("Start")

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,7 +18,6 @@ from studio.data.edits import Columns, Mark
 from studio.data.listing import Listing
 from studio.data.report import Edit, Finding, some
 from studio.data.source import Source
-from studio.data.split import a_tenth, split_groups
 from studio.files import staged
 from studio.progress import Progress
 
@@ -90,16 +89,9 @@ class ConversationListing(Listing[Row]):
         self.findings += [*self._absent_speakers(edits), *self.redaction.findings()]
         self.findings += unknown_tool_findings(self.usable)
 
-    def rank(self, row: Row) -> str:
+    def rank(self, entry: Row) -> str:
         """Its content before any edit, so that a correction or a replacement leaves it on its side of the split."""
-        return row.as_read if row.turns_as_read else row.content
-
-    def split(self, wanted: int | None, most: int, reluctance: Callable[[Row], int] = lambda entry: 0) -> None:
-        usable = self.usable
-        wanted = a_tenth(len(usable), most) if wanted is None else wanted
-        self.training, self.held_out = split_groups(
-            usable, wanted, lambda group: min((reluctance(row), self.rank(row)) for row in group)
-        )
+        return entry.as_read if entry.turns_as_read else entry.content
 
     def as_trained(self, row: Row) -> Turns:
         return row.turns

@@ -79,6 +79,10 @@ def is_trained(turn: Mapping[str, str]) -> bool:
     return turn["role"] in ("assistant", TEXT) and "weight" not in turn
 
 
+def without_pictures(turns: Turns) -> Turns:
+    return [{key: value for key, value in turn.items() if key != "images"} for turn in turns]
+
+
 def says_something(turn: Mapping[str, Any]) -> bool:
     """An empty result is still a tool's answer."""
     return bool(turn["content"] or turn.get("tool_calls") or turn.get("images") or turn["role"] == "tool")

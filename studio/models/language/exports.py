@@ -13,6 +13,7 @@ from studio.models.adapters import detach, starts_at_zero
 from studio.models.export_checks import check_prediction, distance, save_finite, verifying
 from studio.models.language import facts, merging, ollama_import
 from studio.models.language.adapted import Adapted
+from studio.models.language.modelfile import USUAL_CONTEXT
 from studio.models.language.modelfile import modelfile as modelfile  # it was released under this name
 from studio.models.language.template import Template, open_template
 
@@ -59,24 +60,30 @@ def write_peft(
         return [*checks, _check_template(path, template, adapted.trust_code)]
 
 
+def merged(adapted: Adapted, dtype: torch.dtype, overflow: str) -> tuple[Any, dict[str, merging.Expected]]:
+    """The base with the adapter built in. `overflow` is the reason to give if a weight is not finite."""
+    expected = merging.merge(adapted.model, dtype)
+    model = adapted.detach()
+    del adapted.model  # it is no longer the base, so the next use loads that again
+    if not all(weight.isfinite().all() for weight in model.parameters()):
+        raise StudioError(f"The export was refused: {overflow}")
+    return model, expected
+
+
 def write_merged(
     adapted: Adapted, template: Template, dtype: torch.dtype, path: Path, logits: Logits, system: str = ""
 ) -> list[str]:
     trained = logits(adapted.model)
     with adapted.wrapper.disable_adapter():
         bare = logits(adapted.model)
-    expected = merging.merge(adapted.model, dtype)
-    model = adapted.detach()
-    del adapted.model  # it is no longer the base, so the next use loads that again
-    if not all(weight.isfinite().all() for weight in model.parameters()):
-        raise StudioError("The export was refused: the merged model holds a NaN or an infinity. Export in bf16.")
+    model, expected = merged(adapted, dtype, "the merged model holds a NaN or an infinity. Export in bf16.")
     stated = model.generation_config.eos_token_id or []
     model.generation_config.eos_token_id = [
         *dict.fromkeys(template.stop_ids + ([stated] if isinstance(stated, int) else stated))
     ]
     model.save_pretrained(path)
     template.save(path)
-    context = min(facts.reach(model.config.to_dict()), 4096)
+    context = min(facts.reach(model.config.to_dict()), USUAL_CONTEXT)
     warning = ollama_import.prepare(path, template, context, system)
     merging.move_weights(model, adapted.device, adapted.dtype)
     stored = logits(model)

@@ -5,6 +5,8 @@ import re
 from studio.models.language.go_template import go_template
 from studio.models.language.template import Template
 
+USUAL_CONTEXT = 4096
+
 
 def _survives(text: str) -> bool:
     """A Modelfile has no escapes: three quotes at a line's end close a text, and what is not printable is dropped."""

@@ -49,7 +49,7 @@ class Sight:
         ids = self._processed([Image.new("RGB", size) for size in sizes])["input_ids"][0].tolist()
         return [list(run) for apart, run in groupby(ids, self.template.stop_ids[0].__eq__) if not apart]
 
-    def expanded(self, tokens: Tokens, names: Sequence[str], sizes: Sequence[buckets.Size]) -> Tokens:
+    def expanded(self, tokens: Tokens, sizes: Sequence[buckets.Size]) -> Tokens:
         """With each picture's tokens in the place of its placeholder."""
         if tokens.ids.count(self.placeholder_id) != len(sizes):
             raise ValueError(f"has {self.placeholder} in its text without a picture for it")
@@ -57,7 +57,7 @@ class Sight:
         each = [next(runs) if id == self.placeholder_id else [id] for id in tokens.ids]
         trained = [on for on, run in zip(tokens.trained, each, strict=True) for _ in run]
         ends = tuple(end for end, run in zip(tokens.ends, each, strict=False) for _ in run)
-        return Tokens([id for run in each for id in run], trained, tokens.text, ends, tuple(names))
+        return Tokens([id for run in each for id in run], trained, tokens.text, ends)
 
     def inputs(self, pictures: Sequence[Image.Image], ids: Sequence[int]) -> dict[str, Any]:
         """All that the model needs beside these tokens. The pictures have been `reduced`."""

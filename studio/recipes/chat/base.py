@@ -18,7 +18,7 @@ def review_base(review: Review, settings: ChatSettings) -> None:
             "If you trust its publisher, turn on the setting 'trust_remote_code'."
         )
     elif model.folder and not (model.download_bytes or GLANCING.get()):
-        shared_template(model.folder, settings.trust_remote_code)
+        shared_template(model.folder, settings.trust_remote_code, settings.add_tools)
     shape = facts.shape_of(model)
     note_download(review, model, 2 * shape.parameters if shape else None)
     spec = AdapterSpec.of(settings)

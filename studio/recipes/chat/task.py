@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from studio.data.chat.tools import read_tools
-from studio.data.chat.turns import TEXT, Turns, is_trained
+from studio.data.chat.turns import TEXT, Turns, is_trained, without_pictures
 from studio.data.listing import read_parts
 from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
 from studio.errors import InputError
@@ -169,10 +169,8 @@ class ChatTask(Task):
         longest, size, answers = min(self.settings.max_length, self.reach - most), answered_at_once(self.settings), []
         for start in self.progress.each("Answering held-out questions", range(0, len(rows), size)):
             asked = [self._question(row)[0] for row in rows[start : start + size]]
-            openings, verbatim = (
-                [self.template.opening(one)[-longest:] for one in asked],
-                any(map(self._is_verbatim, asked)),
-            )
+            openings = [self.template.opening(one)[-longest:] for one in asked]
+            verbatim = any(map(self._is_verbatim, asked))
             answers += answer(self.model(), self.template, openings, most, self.progress, verbatim=verbatim)
         return answers
 
@@ -216,7 +214,7 @@ class ChatTask(Task):
 
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         turns = self._turns((self.data["held_out"] or self.data["training"])[0])
-        probe = self.template.encode([{k: v for k, v in turn.items() if k != "images"} for turn in turns]).ids[:128]
+        probe = self.template.encode(without_pictures(turns)).ids[:128]
         return Export(self.context, self.adapted, self.template, self.system, probe, self._asking).write(
             format, precision, step, folder
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from studio.data.chat.model import Row
 from studio.data.chat.pictures import PicturedRow, with_pictures
+from studio.data.chat.turns import without_pictures
 from studio.data.pictures.decode import is_picture
 from studio.data.pictures.model import Picture
 from studio.data.report import Edit
@@ -75,13 +76,12 @@ class VisionReport(ChatReport):
 
     def tokens(self, row: Row) -> Tokens:
         if not self.sight:
-            turns = [{key: value for key, value in turn.items() if key != "images"} for turn in row.turns]
-            return super().tokens(Row(key=row.key, title=row.title, identity=row.identity, file=row.file, turns=turns))
-        return self.sight.expanded(super().tokens(row), (), [one.size for one in pictures_of(row)])
+            return super().tokens(replace(row, turns=without_pictures(row.turns)))
+        return self.sight.expanded(super().tokens(row), [one.size for one in pictures_of(row)])
 
-    def rank(self, row: Row) -> str:
+    def rank(self, entry: Row) -> str:
         """By its picture, which no correction of its words changes."""
-        return row.group if pictures_of(row) else super().rank(row)
+        return entry.group if pictures_of(entry) else super().rank(entry)
 
     def picture(self, entry: Row, longest: int) -> Image.Image:
         return side_by_side([one.load(longest) for one in pictures_of(entry)], longest)

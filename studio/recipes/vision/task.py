@@ -49,7 +49,7 @@ class VisionTask(ChatTask):
         """Only with the pictures that come before the last answer that `max_length` leaves."""
         tokens, names = super()._tokens(row), [one["path"] for one in _stored(row)]
         sizes = [self.pictures[name].size for name in names]
-        cut = self.sight.expanded(tokens, names, sizes).cut(self.settings.max_length)
+        cut = self.sight.expanded(tokens, sizes).cut(self.settings.max_length)
         last = [at for at, on in enumerate(tokens.trained) if on][: sum(cut.trained)][-1:] or [0]
         return Tokens(
             cut.ids, cut.trained, pictures=tuple(names[: tokens.ids[: last[0]].count(self.sight.placeholder_id)])
@@ -87,7 +87,7 @@ class VisionTask(ChatTask):
     def _answer(self, turns: Turns, pictures: list[Image.Image], options: VisionOptions) -> tuple[str, bool]:
         bare = self.template.opening(turns)
         try:
-            ids = self.sight.expanded(Tokens(bare, [False] * len(bare)), (), [one.size for one in pictures]).ids
+            ids = self.sight.expanded(Tokens(bare, [False] * len(bare)), [one.size for one in pictures]).ids
         except ValueError as error:
             raise InputError(f"The message {error}. Take it out.") from error
         shown = on_device(self.sight.inputs(pictures, ids), model := self.model(), self.device)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from studio.errors import InputError, StudioError
+from studio.errors import InputError
 from studio.models.export_checks import check_prediction, distance, verifying
-from studio.models.language import merging
+from studio.models.language import exports, merging
 from studio.models.language.adapted import Adapted
 from studio.models.language.gguf_export import (
     chat_template,
@@ -21,12 +21,12 @@ from studio.models.language.gguf_export import (
     support,
     vocabulary,
 )
-from studio.models.language.modelfile import modelfile
+from studio.models.language.modelfile import USUAL_CONTEXT, modelfile
 from studio.models.language.template import Template
 from studio.progress import Progress
 from studio.runs.exports import PROJECTOR
 
-_USUAL_CONTEXT = 4096
+_OVERFLOW = "in fp16, the merged model holds a NaN or an infinity. Export an earlier checkpoint, or 'merged' in bf16."
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,6 @@ class Probe:
 
     ids: list[int]
     logits: Callable[[Any], torch.Tensor]
-
-
-def _merged(adapted: Adapted) -> tuple[Any, dict[str, merging.Expected]]:
-    expected = merging.merge(adapted.model, torch.float16)
-    model = adapted.detach()
-    del adapted.model  # it is no longer the base, so the next use loads that again
-    if not all(weight.isfinite().all() for weight in model.parameters()):
-        raise StudioError(
-            "The export was refused: in fp16, the merged model holds a NaN or an infinity. "
-            "Export an earlier checkpoint, or 'merged' in bf16."
-        )
-    return model, expected
 
 
 def projector_path(path: Path) -> Path:
@@ -62,7 +50,7 @@ def _write_projector(model: Any, template: Template, path: Path, progress: Progr
 
 
 def _write_modelfile(path: Path, template: Template, system: str, metadata: dict[str, Any]) -> None:
-    context = min(metadata[f"{metadata['general.architecture']}.context_length"], _USUAL_CONTEXT)
+    context = min(metadata[f"{metadata['general.architecture']}.context_length"], USUAL_CONTEXT)
     text = modelfile(template, context, system, f"./{path.name}", metadata["tokenizer.ggml.add_bos_token"])
     if (second := projector_path(path)).exists():
         text += f"FROM ./{second.name}\n"
@@ -82,7 +70,7 @@ def write_gguf(
     trained = probe.logits(adapted.model)
     with adapted.wrapper.disable_adapter():
         bare = probe.logits(adapted.model)
-    model, expected = _merged(adapted)
+    model, expected = exports.merged(adapted, torch.float16, _OVERFLOW)
     contents = decoder.contents(model)
     file.write(path, replace(contents, metadata=contents.metadata | described), precision, progress)
     sight = [_write_projector(model, template, projector_path(path), progress)] if adapted.sees else []
