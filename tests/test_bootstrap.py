@@ -2,10 +2,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import bootstrap
 from tests.support.running import ROOT
@@ -36,6 +38,12 @@ def test_the_torch_build_fits_the_card_and_its_driver(rows, build, warning):
     chosen = bootstrap.choose_build(HEADER + rows, "Windows")
     assert (chosen.name, bool(chosen.warning)) == (build, bool(warning))
     assert warning in chosen.warning
+
+
+def test_the_launcher_installs_every_dependency_in_a_version_that_the_project_allows():
+    pins = dict(line.split("==") for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line)
+    wanted = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    assert [str(one) for one in wanted if one.name not in pins or pins[one.name] not in one.specifier] == []
 
 
 def test_without_a_card_the_build_is_the_cpu_s_or_apple_s():
