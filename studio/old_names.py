@@ -64,6 +64,9 @@ NAMES = {
     "engine.loop": {"Loop.team": "group"},
     "engine.memory": {"PACKED_BYTES": "QUANTISED_BYTES"},
     "models.detection.custom": {"OwnDetector": "CustomDetector"},
+    "models.detection.dense": {
+        name: f"models.detection.standalone.network:{name}" for name in ("OVERLAP", "Backbone", "Head")
+    },
     "models.detection.transformers_detector": {
         "QueriedDetector": "TransformersDetector",
         "TransformersDetector.published": "from_pretrained",

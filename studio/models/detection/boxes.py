@@ -1,8 +1,11 @@
 """Arithmetic on boxes given as left, top, right and bottom. torchvision has it too, but is not required."""
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from studio.models.detection.standalone.network import suppress
+
+__all__ = ["area", "generalised_iou", "iou", "shared_area", "suppress"]
 
 
 def area(boxes: Tensor) -> Tensor:
@@ -26,21 +29,3 @@ def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
     union = (area(a) + area(b) - shared).clamp(min=1e-6)
     hull = area(torch.cat([torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])], -1))
     return shared / union - 1 + union / hull.clamp(min=1e-6)
-
-
-def suppress(boxes: Tensor, scores: Tensor, overlap: float, most: int) -> Tensor:
-    """Greedy non-maximum suppression. Returns the positions kept, surest first."""
-    order = scores.argsort(descending=True, stable=True).cpu().numpy()
-    left, top, right, bottom = boxes.detach().float().cpu().numpy()[order].T.copy()
-    areas, alive, kept = (right - left) * (bottom - top), np.ones(len(order), bool), []
-    for at in range(len(order)):
-        if not alive[at]:
-            continue
-        kept.append(order[at])
-        if len(kept) == most:
-            break
-        across = np.minimum(right[at], right[at:]) - np.maximum(left[at], left[at:])
-        down = np.minimum(bottom[at], bottom[at:]) - np.maximum(top[at], top[at:])
-        shared = np.maximum(across, 0) * np.maximum(down, 0)
-        alive[at:] &= shared <= overlap * (areas[at] + areas[at:] - shared)
-    return torch.tensor(kept, dtype=torch.long, device=boxes.device)

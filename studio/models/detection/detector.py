@@ -11,11 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from studio.models.adapter_spec import AdapterSpec, Kind
+from studio.models.detection.standalone.network import FLOOR, MASK, MOST, Found
 
-MASK = 16
-"""Masks are this many cells across their box."""
-FLOOR, MOST = 0.02, 2000
-"""The least score that is reported, and the most objects in one tile."""
+__all__ = ["FLOOR", "MASK", "MOST", "Detector", "Found", "Result", "Target", "adapt"]
 
 
 class Target(NamedTuple):
@@ -24,17 +22,6 @@ class Target(NamedTuple):
     masks: Tensor
     outlined: Tensor
     """The positions of the objects that `masks` are for."""
-
-
-class Found(NamedTuple):
-    boxes: Tensor
-    scores: Tensor
-    labels: Tensor
-    masks: Tensor | None = None
-
-    def only(self, chosen: Tensor) -> "Found":
-        masks = None if self.masks is None else self.masks[chosen]
-        return Found(self.boxes[chosen], self.scores[chosen], self.labels[chosen], masks)
 
 
 @dataclass
