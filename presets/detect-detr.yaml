@@ -11,5 +11,5 @@ epochs: 50
 lr: 0.0005
 warmup_steps: 20
 max_grad_norm: 0.1
-confidence: 0.5
+confidence: null
 export_precision: fp32

@@ -8,4 +8,5 @@ warmup_steps: 30
 weight_decay: 0.05
 max_grad_norm: 20
 flips: both # for trays and slides; choose sideways where things have a right way up
+confidence: null # chosen for each class on the validation set
 export_precision: fp32

@@ -14,5 +14,5 @@ weight_decay: 0.0001
 max_grad_norm: 0.1
 ema: 0.999
 scale_jitter: 0.3
-confidence: 0.5
+confidence: null
 export_precision: fp32

@@ -18,7 +18,7 @@ class Plot(TypedDict):
     title: str
     axes: list[str]
     series: list[dict[str, Any]]
-    """Each has a `name`, `x` and `y`; and may have Plotly's `mode`."""
+    """Each has a `name`, `x` and `y`; and may have Plotly's `mode`, or `guide` for a faint line to compare with."""
     about: NotRequired[str]
 
 

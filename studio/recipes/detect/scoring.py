@@ -1,8 +1,8 @@
 """COCO's figures, and the error of the counts."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,21 @@ from studio.models.detection.detector import MASK, Found
 from studio.recipes.detect.views import Size
 
 _NO_CAP = 10**6
+Confidence = float | Mapping[str, float]
+"""One for all classes, or each one's own."""
 
 
-def instances_of(found: Found, classes: Sequence[str], least: float = 0, outlines: bool = True) -> list[Instance]:
-    found, instances = found.only(found.scores >= least), []
+def by_class(confidence: Confidence, classes: Sequence[str]) -> dict[str, float]:
+    return {name: confidence[name] if isinstance(confidence, Mapping) else confidence for name in classes}
+
+
+def sure_of(found: Found, classes: Sequence[str], confidence: Confidence) -> Found:
+    each = list(by_class(confidence, classes).values())
+    return found.only(found.scores >= found.scores.new_tensor(each)[found.labels])
+
+
+def instances_of(found: Found, classes: Sequence[str], least: Confidence = 0, outlines: bool = True) -> list[Instance]:
+    found, instances = sure_of(found, classes, least), []
     for index, (box, score, label) in enumerate(zip(*(part.tolist() for part in found[:3]), strict=True)):
         cell = (box[2] - box[0]) / MASK, (box[3] - box[1]) / MASK
         rings = (
@@ -46,9 +57,9 @@ class Judged:
         ignored = [t for t in self.truth if t.crowd and t.label == IGNORED]
         return [t for t in self.truth if t.label in classes] + [replace(t, label=c) for t in ignored for c in classes]
 
-    def counted(self, classes: Sequence[str], confidence: float) -> Found:
+    def counted(self, classes: Sequence[str], confidence: Confidence) -> Found:
         """What is found surely, but for what lies mostly in a crowd and is not a labelled object."""
-        sure, truth = self.found.only(self.found.scores >= confidence), self.truth_by_class(classes)
+        sure, truth = sure_of(self.found, classes, confidence), self.truth_by_class(classes)
         if not any(instance.crowd for instance in truth):
             return sure
         boxes, crowd = (
@@ -62,7 +73,7 @@ class Judged:
         labelled = (iou(found, boxes) >= 0.5) & same_class & ~crowd
         return sure.only(labelled.any(1) | ~in_crowd.any(1))
 
-    def mistakes(self, classes: Sequence[str], confidence: float) -> tuple[int, int]:
+    def mistakes(self, classes: Sequence[str], confidence: Confidence) -> tuple[int, int]:
         """Objects missed, and objects made up."""
         sure, truth = self.counted(classes, confidence), [t for t in self.truth if not t.crowd]
         true_boxes = sure.boxes.new_tensor([instance.box for instance in truth]).reshape(-1, 4)
@@ -124,9 +135,12 @@ class Scored:
     """Each class's precision at recalls of 0, 0.01 ... 1, at an overlap of one half."""
     counts: dict[str, tuple[int, int]]
     """Each class's objects: labelled, and found."""
+    photo_counts: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    """The same for each photo."""
+    confidence: Confidence = 0
 
 
-def score(judged: Sequence[Judged], classes: Sequence[str], confidence: float) -> Scored:
+def score(judged: Sequence[Judged], classes: Sequence[str], confidence: Confidence) -> Scored:
     true = [Counter(instance.label for instance in one.truth if not instance.crowd) for one in judged]
     if not any(true):
         raise StudioError("The held-out photos have no labelled object, so there is nothing to score. Hold out others.")
@@ -145,4 +159,7 @@ def score(judged: Sequence[Judged], classes: Sequence[str], confidence: float) -
     for name, table in present.items():
         figures |= {f"map50/{name}": float(table[0].mean()), f"map/{name}": float(table.mean())}
     counts = {name: (sum(c[name] for c in true), sum(c[name] for c in sure)) for name in classes}
-    return Scored(figures, {name: table[0].round(3).tolist() for name, table in present.items()}, counts)
+    each = {name: [(a[name], b[name]) for a, b in zip(true, sure, strict=True)] for name in classes}
+    figures |= {f"count_error/{n}": sum(abs(a - b) for a, b in each[n]) / counts[n][0] for n in present}
+    curves = {name: table[0].round(3).tolist() for name, table in present.items()}
+    return Scored(figures, curves, counts, each, confidence)

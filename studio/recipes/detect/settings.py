@@ -6,6 +6,7 @@ from typing import Any, Literal
 from studio.settings import MAX_FACTOR, MAX_HELD_OUT, LoraSettings, RunSettings, Settings, restated, setting
 
 DENSE, CUSTOM = "dense", "own:"
+USUAL_CONFIDENCE = 0.4
 CUSTOM_DETECTORS: dict[str, Callable[[int], Any]] = {}
 
 
@@ -61,7 +62,13 @@ class DetectSettings(RunSettings):
     scale_jitter: float = setting(0.15, "Scale jitter", "Photos are enlarged or shrunk by up to this.", ge=0, le=0.75)
     colour_jitter: float = setting(0.2, "Colour jitter", "The same for brightness, contrast and colour.", ge=0, le=0.9)
     views: int = setting(4, "Cached views", "Augmented versions of each photo, with a frozen backbone.", ge=1, le=64)
-    confidence: float = setting(0.4, "Confidence", "Only objects this sure are counted and drawn.", gt=0, lt=1)
+    confidence: float | None = setting(
+        USUAL_CONFIDENCE,
+        "Confidence",
+        "Only objects this sure are counted and drawn. Empty: for each class, what counts the held-out photos best.",
+        gt=0,
+        lt=1,
+    )
     held_out: int | None = setting(
         None,
         "Held out",
@@ -80,7 +87,9 @@ class DetectSettings(RunSettings):
 
 
 class DetectOptions(Settings):
-    confidence: float | None = setting(None, "Confidence", "Empty: the run's.", basic=True, gt=0, lt=1)
+    confidence: float | None = setting(
+        None, "Confidence", "One for all classes. Empty: the run's own for each.", basic=True, gt=0, lt=1
+    )
     tiling: bool = setting(
         False, "Tile large photos", "On, a photo is not shrunk more than the training photos were.", basic=True
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,12 +31,14 @@ from studio.models.detection.boxes import suppress
 from studio.models.detection.detector import Detector, Found, Target
 from studio.models.pretrained import weights_fingerprint, with_weights
 from studio.recipes.common import adapter_groups, write_card
-from studio.recipes.detect import examples, showing
+from studio.recipes.detect import counting, examples, showing
 from studio.recipes.detect.building import build_detector
+from studio.recipes.detect.disputes import Compared, find_disputes
 from studio.recipes.detect.features import Features, as_input
-from studio.recipes.detect.scoring import Judged, Scored, instances_of, score
-from studio.recipes.detect.settings import DENSE, DetectOptions, DetectSettings
+from studio.recipes.detect.scoring import Confidence, Judged, Scored, by_class, instances_of, score
+from studio.recipes.detect.settings import DENSE, USUAL_CONFIDENCE, DetectOptions, DetectSettings
 from studio.recipes.detect.views import Size, View, augmented, scaled_to, tiles
+from studio.runs.disputes import write_disputes
 
 Batch = tuple[list[Tensor], list[Target]]
 
@@ -76,6 +78,8 @@ class DetectTask(Task):
         )
         self._targets: dict[tuple[Photo, View], Target] = {}
         self._judged: tuple[list[Judged], Scored] | None = None
+        self._unscored: dict[int | None, dict[str, float]] = {}
+        """The confidences of checkpoints at which the run was not scored."""
 
     def _photo(self, stored: dict[str, Any]) -> Photo:
         picture = kept_picture(stored["picture"], self.context.run.data)
@@ -199,16 +203,55 @@ class DetectTask(Task):
 
     def evaluate(self) -> dict[str, float]:
         judged, losses = self._judge(self.held_out)
-        self._judged = judged, score(judged, self.classes, self.settings.confidence)
-        return self._judged[1].figures | losses
+        chosen = {} if self.settings.confidence else counting.choose_confidences(judged, self.classes)
+        self._judged = judged, score(judged, self.classes, self.settings.confidence or chosen)
+        return self._judged[1].figures | counting.as_figures(chosen) | losses
+
+    def confidences(self) -> dict[str, float]:
+        """Those of the loaded checkpoint."""
+        if self.settings.confidence:
+            return by_class(self.settings.confidence, self.classes)
+        step, scores = self.loaded_step, self.context.run.metrics.evaluations()
+        if step is not None and (recorded := counting.from_figures(scores.get(step, {}), self.classes)):
+            return recorded
+        if step not in self._unscored:
+            if self.settings.caches:
+                self._cache([], self.held_out)
+            self._unscored[step] = counting.choose_confidences(self._judge(self.held_out)[0], self.classes)
+        return self._unscored[step]
+
+    def search(
+        self, pictures: Sequence[Picture], least: Confidence, phase: str, outlines: bool = True
+    ) -> Iterator[list[Instance]]:
+        """What it finds in the whole of each, in the picture's own pixels. A second search reuses cached features."""
+        photos = [Photo(picture, [], scaled_to(picture.size, self.resolution)) for picture in pictures]
+        if self.settings.caches:
+            self._cache([], photos)
+        for photo in self.progress.each(phase, photos):
+            pieces = [
+                (view, own, found)
+                for view, own in tiles(photo.scaled, self.settings.tile)
+                for found in self.detector.run(self._batch([(photo, view)])[0], None, find=True).found
+            ]
+            across, down = (old / new for old, new in zip(photo.picture.size, photo.scaled, strict=True))
+            instances = instances_of(_joined(pieces), self.classes, least, outlines) if pieces else []
+            yield [instance.moved(across, down) for instance in instances]
+
+    def _list_disputes(self) -> None:
+        confidences, pictures = self.confidences(), [photo.picture for photo in self.training]
+        least = {name: value / 4 for name, value in confidences.items()}  # below this it has all but seen nothing
+        found = self.search(pictures, least, "Checking the labels", outlines=False)
+        photos = [Compared(p.picture.identity, p.instances, each) for p, each in zip(self.training, found, strict=True)]
+        write_disputes(self.context.run, find_disputes(photos, confidences))
 
     def conclude(self) -> dict[str, float]:
         self._judged = None
+        self._list_disputes()
         if not any(not instance.crowd for photo in self.test for instance in photo.instances):
             return {}
         if self.settings.caches:
             self._cache([], self.test)
-        figures = score(self._judge(self.test)[0], self.classes, self.settings.confidence).figures
+        figures = score(self._judge(self.test)[0], self.classes, self.confidences()).figures
         return {f"test_{name}": value for name, value in figures.items()}
 
     def preview(self, folder: Path) -> dict[str, float]:
@@ -222,7 +265,8 @@ class DetectTask(Task):
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         photo, run = self.held_out[0], self.context.run
         probe = as_input([tiles(photo.scaled, self.settings.tile)[0][0].pixels(photo.picture.load())]).contiguous()
-        facts = {"classes": self.classes, "resolution": self.resolution, "confidence": self.settings.confidence}
+        facts: dict[str, Any] = {"classes": self.classes, "resolution": self.resolution}
+        facts |= {"confidence": self.settings.confidence or USUAL_CONFIDENCE, "confidences": self.confidences()}
         facts["canvas"] = [probe.shape[3], probe.shape[2]]
         if format == "onnx":
             checks = exports.write_onnx(self.detector, folder / (name := f"{run.name}.onnx"), facts, probe)
@@ -240,7 +284,7 @@ class DetectTask(Task):
         for view, own in self.progress.each(f"Looking at {name}", tiles(scaled, self.settings.tile)):
             pixels = as_input([view.pixels(small)]).to(self.context.device.kind)
             pieces.append((view, own, self.detector.run([pixels], None, find=True).found[0]))
-        found = instances_of(_joined(pieces), self.classes, options.confidence or self.settings.confidence)
+        found = instances_of(_joined(pieces), self.classes, options.confidence or self.confidences())
         return [instance.moved(image.width / scaled[0], image.height / scaled[1]) for instance in found]
 
     def apply(self, inputs: Sequence[str], options: DetectOptions, folder: Path) -> list[Path]:

@@ -19,7 +19,8 @@ async function drawPlot(box) {
     ...one,
     name: plain(one.name),
     line: { color: colour(`--series-${index % 6}`), width: 2, dash: ["solid", "dot", "dash"][Math.floor(index / 6) % 3] },
-    marker: { color: colour(`--series-${index % 6}`), size: 5 },
+    marker: { color: colour(`--series-${index % 6}`), size: one.mode === "markers" ? 7 : 5 },
+    ...(one.guide && { line: { color: colour("--faint"), width: 1, dash: "dot" }, hoverinfo: "skip" }),
   }));
   const [across, up] = lines.axes ?? ["Step", ""];
   const traces = compared ?? [
