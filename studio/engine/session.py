@@ -42,7 +42,7 @@ def open_context(recipe: Recipe[Any, Any], run: Run, workspace: Workspace, progr
     return Context(run, settings, device, progress, workspace)
 
 
-def _load_result(task: Task, checkpoint: Checkpoint) -> None:
+def load_result(task: Task, checkpoint: Checkpoint) -> None:
     task.model().eval()
     assign(learnt(task), checkpoint.weights)
     task.loaded_step = checkpoint.step
@@ -50,7 +50,7 @@ def _load_result(task: Task, checkpoint: Checkpoint) -> None:
 
 def _export(task: Task, context: Context[Any], format: str, precision: str, checkpoint: Checkpoint) -> Export:
     step = checkpoint.step
-    _load_result(task, checkpoint)  # each time, because verifying an export takes the adapter off the model
+    load_result(task, checkpoint)  # each time, because verifying an export takes the adapter off the model
     context.progress.update(f"Writing and verifying the {format} export")
     folder = export_folder(context.run, format, step, precision)
     with torch.no_grad(), staged(folder, folder=True) as stage:
@@ -62,7 +62,7 @@ def _export(task: Task, context: Context[Any], format: str, precision: str, chec
 def _conclude(task: Task, context: Context[Any], checkpoint: Checkpoint, reporter: Reporter) -> None:
     """Adds to the chosen checkpoint's figures the final ones, and its previews if any were skipped."""
     run, step = context.run, checkpoint.step
-    _load_result(task, checkpoint)
+    load_result(task, checkpoint)
     with torch.no_grad(), context.device.autocast():
         figures = task.conclude()
         skipped = step not in run.preview_folders() or len(previewed_examples(run, step)) < task.preview_count()
@@ -228,7 +228,7 @@ class _Loaded:
             version = step, (run.checkpoint_folder(step) / RECORD).read_bytes()
         if not version or version != self.checkpoint:
             self.checkpoint = None
-            _load_result(self.task, read_checkpoint(run, step, trainer=False))
+            load_result(self.task, read_checkpoint(run, step, trainer=False))
             self.checkpoint = version
 
 

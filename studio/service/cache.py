@@ -85,12 +85,12 @@ class Cache:
         return freed_since(files)
 
     def _abandoned(self) -> list[Path]:
-        """The folders of launches and of measured plans whose process was killed. Neither is ever taken up again."""
+        """The folders of launches, measured plans and proposals whose process was killed. None is taken up again."""
         launches = [path for path in self._folder.glob("launches/*") if path.is_dir()]
         found = [path for path in launches if not is_locked(path.with_suffix(".lock"))]
-        if measuring := list(self._folder.glob("measuring-*")):
+        if scratch := [*self._folder.glob("measuring-*"), *self._folder.glob("proposing-*")]:
             with self._idle("models") as idle:
-                found += measuring if idle else []
+                found += scratch if idle else []
         return found
 
     def leftovers(self) -> Files:

@@ -30,6 +30,7 @@ from studio.service.doctor import examine
 from studio.service.measuring import measure_plan
 from studio.service.own_files import OwnFiles
 from studio.service.planning import Plan, permitted_preset, planned, preset_and_data
+from studio.service.proposing import Dispute, Proposed, disputes_of, propose_job
 from studio.service.queue import Queue
 from studio.service.run_jobs import delete_with_jobs
 from studio.service.storage import Storage
@@ -167,6 +168,15 @@ class Studio:
         """
         request = Request(style or ("question" if question else "sentence"), purpose, question)
         return self.worker.submit(caption_job(self.datasets, data, out, recipe, request, model, which))
+
+    def propose(self, dataset: Data, overrides: Overrides = None) -> Job[Proposed]:
+        """Trains `detect-few` on a kept dataset's finished labels, and proposes boxes for its other photos."""
+        keep_to_limit = self.storage.cache.keep_to_limit
+        return self.worker.submit(propose_job(self.datasets, self.store, dataset, overrides or {}, keep_to_limit))
+
+    def disputed(self, dataset: Data) -> list[Dispute]:
+        """The labels of a kept dataset that its newest run most disagrees with, the strongest case first."""
+        return disputes_of(self.datasets, self.store, dataset)
 
     def plan(
         self,

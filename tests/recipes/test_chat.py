@@ -10,7 +10,7 @@ import transformers
 
 from studio.engine.checkpoints import read_checkpoint
 from studio.engine.schedule import Order
-from studio.engine.session import _load_result
+from studio.engine.session import load_result
 from studio.errors import InputError
 from studio.models.fast_lora import use_fast_layers
 from studio.models.language import losses
@@ -136,7 +136,7 @@ def test_it_learns_to_answer_and_stop_and_both_exports_load(studio, chat, rows, 
     assert summary["metrics"]["val_loss"] < summary["baseline"]["val_loss"] / 3
     assert (summary["baseline"]["answers_stopped"], summary["metrics"]["answers_stopped"]) == (0, 1)
     run, ids = studio.run(summary["run"]), torch.arange(30)[None]
-    _load_result(task := open_task(studio, run), read_checkpoint(run, 40, trainer=False))
+    load_result(task := open_task(studio, run), read_checkpoint(run, 40, trainer=False))
 
     base = transformers.AutoModelForCausalLM.from_pretrained(chat["base"])
     stock = peft.PeftModel.from_pretrained(base, summary["exports"]["peft"])

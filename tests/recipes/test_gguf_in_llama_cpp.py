@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.llama_server import PROGRAM, serving
 from studio.engine.checkpoints import read_checkpoint
-from studio.engine.session import _load_result
+from studio.engine.session import load_result
 from studio.models.language.gguf_export.export import projector_path
 from tests.support.gguf_bases import BASES, TEXTS, write_base
 from tests.support.gguf_vision_bases import SIDE, write_colours, write_vision_base
@@ -27,7 +27,7 @@ QUICK = CHAT | {"system": SYSTEM, "preview_count": 1, "preview_tokens": 1}
 
 
 def trained_task(studio, run):
-    _load_result(task := open_task(studio, run), read_checkpoint(run, max(run.checkpoints()), trainer=False))
+    load_result(task := open_task(studio, run), read_checkpoint(run, max(run.checkpoints()), trainer=False))
     return task
 
 

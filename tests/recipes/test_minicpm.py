@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from studio.engine.checkpoints import read_checkpoint
-from studio.engine.session import _load_result
+from studio.engine.session import load_result
 from studio.models.language import facts
 from studio.models.language.adapted import Adapted
 from studio.models.pretrained import look_up
@@ -53,7 +53,7 @@ def test_the_preset_trains_packed_without_its_code_and_both_cards_load_the_resul
 
     assert summary["metrics"]["val_loss"] < 0.95 * summary["baseline"]["val_loss"]
     run = studio.run(summary["run"])
-    _load_result(task := open_task(studio, run), read_checkpoint(run, 8, trainer=False))
+    load_result(task := open_task(studio, run), read_checkpoint(run, 8, trainer=False))
     assert task.packs
     examples = []
     for format in ("peft", "merged"):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from studio.engine.checkpoints import read_checkpoint
-from studio.engine.session import _load_result
+from studio.engine.session import load_result
 from tests.support.gguf_vision_bases import write_colours, write_vision_base
 from tests.support.running import finished, open_task, result
 from tests.support.small import CHAT, write_rows
@@ -27,7 +27,7 @@ def test_given_only_text_its_language_part_trains_padded_and_both_cards_load_it(
     assert summary["metrics"]["val_loss"] < 0.95 * summary["baseline"]["val_loss"]
     run, ids = studio.run(summary["run"]), torch.arange(30)[None]
     assert all(".language_model." in name for name in result(run))
-    _load_result(task := open_task(studio, run), read_checkpoint(run, 5, trainer=False))
+    load_result(task := open_task(studio, run), read_checkpoint(run, 5, trainer=False))
     assert not task.packs
     for format in ("peft", "merged"):
         export = studio.export(run, format, precision="fp32").result()

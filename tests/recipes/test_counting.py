@@ -1,0 +1,75 @@
+import csv
+from collections import Counter
+
+import pytest
+import torch
+
+from benchmarks.corrections import corrected
+from studio.data.objects.model import IGNORED, Instance
+from studio.models.detection.detector import Found
+from studio.recipes.detect.counting import choose_confidences
+from studio.recipes.detect.disputes import Compared, find_disputes
+from studio.recipes.detect.scoring import Judged, score
+from studio.recipes.detect.showing import write_results
+from studio.service.proposing import doubt
+
+
+def at(place, label="a", score=1.0, **more):
+    return Instance(label, (20 * place, 0, 20 * place + 10, 10), score=score, **more)
+
+
+def judged(truth, found):
+    boxes, scores = torch.tensor([one.box for one in found]).float(), torch.tensor([one.score for one in found])
+    return Judged((400, 10), truth, Found(boxes, scores, torch.tensor(["abc".index(one.label) for one in found])))
+
+
+def test_each_class_gets_the_middle_of_the_confidences_that_count_it_best():
+    found = [at(0, "a", 0.905), at(1, "a", 0.805), at(2, "a", 0.595), at(3, "b", 0.305), at(4, "b", 0.095)]
+    photo = judged([at(0), at(1), at(3, "b")], [*found, at(5, "c", 0.7)])
+    chosen = choose_confidences([photo], "abc")
+    assert chosen == {"a": 0.7, "b": 0.2, "c": 0.45}
+    own, fixed = score([photo], "abc", chosen), score([photo], "abc", 0.4)
+    assert own.photo_counts == {"a": [(2, 2)], "b": [(1, 1)], "c": [(0, 1)]}
+    assert [s.figures[f"count_error/{name}"] for s in (own, fixed) for name in "ab"] == [0, 0, 0.5, 1]
+
+
+def test_miscounts_in_two_photos_do_not_cancel_and_what_lies_in_an_ignored_region_is_no_miscount():
+    sure = [at(0, score=0.9), at(1, score=0.9)]
+    over = judged([at(0), at(1)], [*sure, at(2, score=0.6), at(3, score=0.6)])
+    under = judged([at(0), at(1), at(2), at(3)], [*sure, at(2, score=0.3)])
+    assert 0.6 < choose_confidences([over, under], "a")["a"] < 0.9
+    ignoring = judged([at(0), at(1), Instance(IGNORED, (35, 0, 80, 10), crowd=True)], [*sure, at(2, score=0.6)])
+    assert choose_confidences([ignoring, under], "a")["a"] < 0.3
+
+
+def test_a_wrong_class_a_stray_label_and_a_missing_one_are_disputed_in_that_order():
+    good = [at(n, "ab"[n % 2]) for n in range(8)]
+    labels = [*good, at(8, "a"), at(9, "a"), at(12, IGNORED, crowd=True), at(13, "c"), at(14, "c")]
+    found = [at(n, "ab"[n % 2], 0.8) for n in range(8)]
+    found += [at(8, "b", 0.8), at(10, "a", 0.6), at(11, "a", 0.3), at(12, "a", 0.9), at(16, "a", 0.9)]
+    disputes = find_disputes([Compared("p", labels, found, [(0, 0, 300, 10)])], dict.fromkeys("abc", 0.5))
+    assert [(one.kind, one.box[0] / 20, one.instead) for one in disputes] == [
+        ("class", 8, "b"),
+        ("unseen", 9, ""),
+        ("unlabelled", 10, ""),
+    ]
+
+
+def test_a_photo_of_close_calls_or_of_nothing_is_less_sure_than_a_clear_one():
+    clear, close = ([at(n, score=value) for n in range(9)] for value in (0.8, 0.42))
+    assert doubt(clear, {"a": 0.4}) < doubt(close, {"a": 0.4}) < doubt([], {"a": 0.4}) == 1
+
+
+def test_the_csv_gives_each_objects_size(tmp_path):
+    ring = Instance("a", (10, 10, 50, 30), [[10, 10, 50, 10, 50, 30, 10, 30], [20, 15, 40, 15, 40, 25, 20, 25]])
+    _, objects, _ = write_results(tmp_path, [("p.jpg", (60, 60), [ring, Instance("a", (0, 0, 4, 2.5))])], ["a"])
+    rows = csv.DictReader(objects.read_text("utf-8-sig").splitlines())
+    assert [[float(row[key]) for key in ("width", "height", "area")] for row in rows] == [[40, 20, 600], [4, 2.5, 10]]
+
+
+@pytest.mark.parametrize(("least", "moved"), [(0.5, 1), (0.7, 2)])
+def test_the_benchmark_counts_every_kind_of_correction(least, moved):
+    proposals = [at(0), at(1, "b"), at(2).moved(1, 1, 5), at(3).moved(1, 1, 2), at(3).moved(1, 1, -3), at(9)]
+    labels, work = corrected(proposals, [at(n) for n in range(5)], least)
+    assert work == Counter(drawn=1, deleted=2, renamed=1, moved=moved)
+    assert [one.box[0] for one in labels] == [0, 20, 40, 62 if least == 0.5 else 60, 80]
