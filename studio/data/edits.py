@@ -39,6 +39,10 @@ class EditKind(BaseModel):
         """The fields that tie it to the dataset as it is now."""
         return {"pins": [[self.basis(one), *state.anchors(one)] for one in self.concerns(state)]}
 
+    def is_idle(self) -> bool:
+        """Whether, once pinned, it is sure to change nothing. It is then not stored, so Undo never seems to fail."""
+        return False
+
     def apply(self, state: Any) -> None:
         """Does nothing for an edit that acts while the files are read."""
 
@@ -180,6 +184,9 @@ class Editing(Generic[E]):
         """The edit as it is stored. It is refused if it is not one of this dataset's kinds."""
         made = parsed(edit, (*self.kinds, Encoding))
         return edit if made.pins is not None else edit | made.pinned(self)
+
+    def is_idle(self, pinned: Edit) -> bool:
+        return parsed(pinned, (*self.kinds, Encoding)).is_idle()
 
     def current(self, pins: list[list[str]]) -> list[list[str]]:
         """With what later files have made of the content that they name."""

@@ -20,7 +20,7 @@ from PIL import Image
 from studio.data.intake import Intake, clean_name, is_zip
 from studio.data.placing import Files, free_folder, is_another_set, names_inputs_otherwise, stand_ins
 from studio.data.report import Edit
-from studio.data.source import ZONES, Source, is_clutter
+from studio.data.source import ZONES, Source, is_clutter, stamp_of
 from studio.errors import InputError
 from studio.files import (
     digest_of,
@@ -57,6 +57,7 @@ class Dataset:
         self.folder = folder
         self.name = folder.name
         self.painted = folder / "masks"
+        self.proposals = folder / "proposals.json"
         self.importing = FileLock(folder / "import.lock")
         """Held while files are added. So additions take turns, and a live one is not swept away."""
 
@@ -72,7 +73,7 @@ class Dataset:
     def version(self) -> str:
         """Changes whenever the content does."""
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return digest_of(self.name, _version((self.folder / RECORD).read_bytes()))
+            return digest_of(self.name, _version((self.folder / RECORD).read_bytes()), *stamp_of(self.proposals))
         raise InputError(f"{self.name}/{RECORD} is missing or damaged.")
 
     def additions(self) -> list[Edit]:
@@ -85,18 +86,22 @@ class Dataset:
         """Changes whenever the files do."""
         return digest_of(self.name, self.additions())[:16]
 
-    @contextmanager
-    def _changing(self) -> Iterator[dict[str, Any]]:
+    def lock(self) -> FileLock:
+        """Held while the record or the proposals are read to be written again."""
         if not (self.folder / RECORD).exists():  # the lock would make its folder again
             raise InputError(f"The dataset {self.name} has been deleted.")
-        with FileLock(self.folder / "dataset.lock"):
+        return FileLock(self.folder / "dataset.lock")
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Any]]:
+        with self.lock():
             record = self.record()
             yield record
             # Without an indent, which makes writing a bulk edit ten times slower.
             write_json(self.folder / RECORD, record | {"format": FORMAT}, indent=None)
 
     def source(self) -> Source:
-        source = Source(self.name, {}, self.edits(), painted=self.painted)
+        source = Source(self.name, {}, self.edits(), painted=self.painted, proposals=self.proposals)
         for number, entry in enumerate(self.additions()):
             batch = self.folder / "files" / entry["batch"]
             files = {name: batch / stored for name, stored in read_json(batch / "names.json").items()}

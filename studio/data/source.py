@@ -50,6 +50,17 @@ class Source:
     """For each name that came more than once, the last addition that brought it."""
     painted: Path | None = None
     """The folder of a kept dataset's painted masks."""
+    proposals: Path | None = None
+    """Where a kept dataset has the boxes that a model proposed, if there are any."""
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file is replaced. Empty if there is none."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return ()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def zone_number(folder: str) -> int:

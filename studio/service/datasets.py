@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,9 @@ from studio.data.edits import Editing, Mark, kind_of
 from studio.data.library import Dataset, Library, Upload
 from studio.data.listing import Listing
 from studio.data.local import open_path
+from studio.data.objects.labelling import Labelling
+from studio.data.objects.model import Instance
+from studio.data.objects.proposals import write_proposals
 from studio.data.pictures.edits import parse_edit
 from studio.data.pictures.model import Item
 from studio.data.report import Edit, Finding, Report
@@ -240,13 +243,24 @@ class Datasets:
             if not marks or version != (dataset.version(), dataset.record()["recipe"]):
                 editing = self.examples(dataset, Progress())
             if editing:
-                edit = editing.pin(edit)
+                if editing.is_idle(edit := editing.pin(edit)):
+                    return 0
             else:
                 parse_edit(edit)
             if (count := len(edit.get("pins", ()))) or even_if_idle:
                 dataset.edit(edit)
             self._marked = ((dataset.version(), dataset.record()["recipe"]), editing) if marks else (None, None)
         return count
+
+    def set_proposals(
+        self, dataset: Dataset, model: str, found: Mapping[str, tuple[Sequence[Instance], float]]
+    ) -> None:
+        """From each photo's key to the model's boxes and its doubt. Other photos keep the proposals that they have."""
+        with self._editing:
+            if not isinstance(labelling := self.examples(dataset, Progress()), Labelling):
+                raise InputError(f"{dataset.name} is not read as photos of objects, so it cannot take proposed boxes.")
+            with dataset.lock():
+                write_proposals(dataset.proposals, labelling, model, found)
 
     def add_captions(self, dataset: Dataset, written: Sequence[tuple[Item, str]], model: str) -> list[Item]:
         """Each comes with its item as the model saw it. Returns the items that have changed since, and are left so."""

@@ -10,14 +10,13 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from studio.data.edits import FileChoice, choices
-from studio.data.objects.model import BOX, IGNORED, RELATIVE, Instance, Labels
+from studio.data.objects.model import BACKGROUND, BOX, IGNORED, NEITHER_WAY, RELATIVE, Instance, Labels
 from studio.data.objects.read import Gathered
 from studio.data.pictures.model import Picture
 from studio.data.report import Edit, Finding, Fix, Severity, some
 
 OTHER_SHAPE = "labelled for a picture of another shape"
 _REPEATED = "repeating another"
-_BACKGROUND = ("_background_", "__background__")
 _SAME_OBJECT = 0.8  # the overlap from which two files' boxes are for one object
 
 
@@ -123,7 +122,7 @@ class Checker:
                 self._flag(flaw, name, instance, reason)
             elif not instance.label:
                 self._flag("nameless", name, replace(instance, label="box"), "without a class")
-            elif instance.label in _BACKGROUND:
+            elif instance.label in BACKGROUND:
                 self._flag("background", name, instance, "labelled as background")
             elif key in kept:
                 self._flag("repeated", name, instance, _REPEATED)
@@ -164,7 +163,7 @@ class Checker:
             kept += found
         for instance in kept:
             if instance.crowd:
-                self._flag("ignored", name, instance, "marked to count neither way")
+                self._flag("ignored", name, instance, NEITHER_WAY)
         return kept if first or not each else None
 
     def findings(self, keys: Collection[str]) -> list[Finding]:

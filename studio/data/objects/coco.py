@@ -19,10 +19,12 @@ from studio.data.objects.model import (
     stated_size,
 )
 
+FINISHED_REGIONS = "diptych_finished_regions"
+"""Marks a picture that is not fully labelled, and lists the parts of it that are."""
 _READ = {"id", "image_id", "category_id", "bbox", "bbox_mode", "area", "segmentation", "iscrowd", "ignore", "rotation"}
 _ABOUT_A_PICTURE = {
     *("id", "file_name", "path", "width", "height", "license", "date_captured"),
-    *("coco_url", "flickr_url", "url", "extra"),
+    *("coco_url", "flickr_url", "url", "extra", FINISHED_REGIONS),
 }
 
 
@@ -62,6 +64,8 @@ def read_coco(reading: Reading, file: str, content: dict[str, Any]) -> None:
         written = str(image.get("file_name") or image.get("path") or image.get("coco_url"))
         size = stated_size(image.get("width"), image.get("height"))
         labels = Labels(file, written, reading.named(written, file), size, part=named_split(file))
+        if FINISHED_REGIONS in image:
+            labels.regions = [(a, b, c, d) for a, b, c, d in map(numbers, image[FINISHED_REGIONS])]
         if by_id.setdefault(str(image["id"]), labels).written != written:
             reading.refuse(file, f"two pictures have the id {image['id']}, so their boxes cannot be told apart")
             return

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw
 
 from studio.data.objects.fonts import legible
-from studio.data.objects.model import Instance
+from studio.data.objects.model import Box, Instance
 
 _FIRST_COLOURS = ((255, 92, 0), (0, 200, 255), (70, 230, 70), (255, 70, 220), (255, 220, 0), (150, 110, 255))
 _IGNORED_COLOUR = (160, 160, 160)
@@ -18,6 +18,30 @@ def colour(index: int) -> tuple[int, ...]:
     if index < len(_FIRST_COLOURS):
         return _FIRST_COLOURS[index]
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.75, 1))
+
+
+def dimmed(image: Image.Image, regions: Sequence[Box], scale: float) -> Image.Image:
+    """Darker outside the regions, which are in pixels of a picture that was scaled by so much."""
+    canvas = image.point(lambda level: level * 2 // 5)
+    for region in regions:
+        left, top, right, bottom = (round(value * scale) for value in region)
+        canvas.paste(image.crop((left, top, right, bottom)), (left, top))
+    return canvas
+
+
+def with_proposals(
+    image: Image.Image, proposals: Sequence[Instance], classes: Sequence[str], scale: float
+) -> Image.Image:
+    """A proposal has only its corners, so that it cannot be taken for a label."""
+    canvas, thickness = image.copy(), max(1, round(max(image.size) / 450))
+    pen = ImageDraw.Draw(canvas)
+    for proposal in proposals:
+        left, top, right, bottom = (value * scale for value in proposal.box)
+        across, down, ink = (right - left) / 4, (bottom - top) / 4, colour(classes.index(proposal.label))
+        for x, inward in ((left, across), (right, -across)):
+            for y, downward in ((top, down), (bottom, -down)):
+                pen.line([x + inward, y, x, y, x, y + downward], ink, thickness)
+    return canvas
 
 
 def drawn(image: Image.Image, instances: Sequence[Instance], classes: Sequence[str], longest: int) -> Image.Image:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from studio.data.account import Ledger
 from studio.data.objects.lookup import PictureIndex
 from studio.data.report import Finding
@@ -16,8 +18,10 @@ Box = tuple[float, float, float, float]
 BOX = "box"
 IGNORED = "__ignore__"
 """The label of a region in which no class counts, either for or against a model."""
+BACKGROUND = ("_background_", "__background__")
 RELATIVE = (1.0, 1.0)
 UNUSABLE, UNREADABLE_FILE, NO_AREA = "not usable", "not readable", "marking a line, a point or another shape"
+NEITHER_WAY = "marked to count neither way"
 NO_BOXES = "lines, points and other shapes that give no box"
 FAULTS = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 """What reading a shape raises when a field is missing or is not what it should be."""
@@ -56,6 +60,15 @@ class Instance:
     @property
     def area(self) -> float:
         return max(0, self.box[2] - self.box[0]) * max(0, self.box[3] - self.box[1])
+
+
+def overlaps(these: Sequence[Box], those: Sequence[Box]) -> np.ndarray:
+    """Intersection over union, with a row for each of these and a column for each of those."""
+    a, b = np.array(these, float).reshape(-1, 4).T[:, :, None], np.array(those, float).reshape(-1, 4).T[:, None]
+    across, down = ((np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i])).clip(0) for i in (0, 1))
+    shared = across * down
+    both = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return np.asarray(shared / both.clip(1e-9))
 
 
 def numbers(values: Iterable[Any]) -> list[float]:
@@ -113,6 +126,8 @@ class Labels:
     """What the coordinates are relative to."""
     instances: list[Instance] = field(default_factory=list)
     part: str = ""
+    regions: list[Box] | None = None
+    """Set if the photo is not finished: the rectangles of it that are. Only the studio's own downloads say so."""
 
 
 class Reading(PictureIndex):

@@ -2,7 +2,7 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from studio.data.objects.lookup import folders_above, shared_folder
 from studio.data.objects.model import Labels
 from studio.data.objects.read import YOLO, Gathered
 from studio.data.pictures.names import natural
-from studio.data.report import Edit, Finding, Fix, Severity, some
+from studio.data.report import Edit, Finding, Severity, some
 from studio.text import plural
 
 
@@ -23,12 +23,12 @@ class Unlabelled(FileChoice):
     words = "the choice for photos without labels"
     op: Literal["unlabelled"]
     empty: bool
+    waiting: bool = False
+    """If they are not empty: they are to be labelled, and not left out."""
 
 
 # For each verdict: the reason in the account, and the finding's kind, severity and words.
 _VERDICTS: dict[str, tuple[str, str, Severity, str]] = {
-    "assumed": ("", "no-label-file", "warning", "without a YOLO label file, taken to show no objects"),
-    "unlabelled": ("without labels", "unlabelled", "warning", "without labels, and so left out"),
     "namesake": (
         "a preview or mask of another photo",
         "namesake",
@@ -43,7 +43,7 @@ _VERDICTS: dict[str, tuple[str, str, Severity, str]] = {
         "left out, because a label file could mean either of two with the same name. Remove the spare ones",
     ),
 }
-_FIXES = {"assumed": ("Leave them out", False), "unlabelled": ("Use them as empty scenes", True)}
+EMPTY, ASSUMED_EMPTY, WAITING = "empty", "assumed", "waiting"
 
 
 def _exports(gathered: Gathered, labelled: Mapping[str, Sequence[Labels]]) -> dict[str, set[tuple[int, str]]]:
@@ -77,38 +77,39 @@ def _copies_of(paths: Iterable[Path]) -> Callable[[Path], bool]:
     return is_copy
 
 
-def empty_scenes(
-    gathered: Gathered, labelled: Mapping[str, Sequence[Labels]], edits: Sequence[Edit]
-) -> dict[str, list[Labels]]:
-    """The other pictures without labels go into the ledger."""
+def without_labels(
+    gathered: Gathered, labelled: Mapping[str, Sequence[Labels]], edits: Sequence[Edit], worked_on: Collection[str]
+) -> dict[str, str]:
+    """For each that is a photo of the dataset: EMPTY, ASSUMED_EMPTY or WAITING. The others go into the ledger."""
     choice, exports = choices(edits, Unlabelled), _exports(gathered, labelled)
     verdicts: dict[str, list[str]] = defaultdict(list)
     photo_folders = {folders_above(name)[0] for name in labelled}
     is_copy = _copies_of(gathered.pictures[name] for name in labelled)
+    # Photos that are added after all that is labelled are no part of an export: they come to be labelled.
+    last = max((gathered.batches.get(n, 0) for name, each in labelled.items() for n in (name, each[0].file)), default=0)
     for name in sorted(gathered.pictures.keys() - labelled.keys(), key=natural):
-        twin, folder = gathered.namesakes.get(name), folders_above(name)[0]
-        if name in gathered.spoilt:
+        twin, folder, batch = gathered.namesakes.get(name), folders_above(name)[0], gathered.batches.get(name, 0)
+        made = choice(name)
+        if name in worked_on and not (made and not made.empty and not made.waiting):
+            verdicts[WAITING].append(name)
+        elif name in gathered.spoilt:
             gathered.leave_photo(name, "with labels that are not usable")
-        elif made := choice(name):
-            verdicts["empty" if made.empty else "excluded"].append(name)
+        elif made:
+            verdicts[EMPTY if made.empty else WAITING if made.waiting else "excluded"].append(name)
         elif twin == "":
             verdicts["ambiguous"].append(name)
         elif twin and (folder not in photo_folders or folder == folders_above(twin)[0]):
             verdicts["namesake"].append(name)
-        elif _in_yolo_export(name, gathered.batches.get(name, 0), exports):
-            verdicts["copy" if is_copy(gathered.pictures[name]) else "assumed"].append(name)
+        elif batch <= last and _in_yolo_export(name, batch, exports):
+            verdicts["copy" if is_copy(gathered.pictures[name]) else ASSUMED_EMPTY].append(name)
         else:
-            verdicts["unlabelled"].append(name)
+            verdicts[WAITING].append(name)
     for name in verdicts["excluded"]:
         gathered.leave_photo(name, BY_HAND)
     for verdict, (reason, kind, severity, words) in _VERDICTS.items():
         if names := verdicts[verdict]:
-            for name in names if reason else ():
+            for name in names:
                 gathered.leave_photo(name, reason)
-            fixes = []
-            if verdict in _FIXES and labelled:
-                label, empty = _FIXES[verdict]
-                fixes.append(Fix(label, {"op": "unlabelled", "empty": empty, "files": names}))
             message = f"{plural(len(names), 'photo')} {words}: {some(names)}."
-            gathered.findings.append(Finding(kind, severity, names, message, [] if reason else names, fixes))
-    return {name: [] for name in verdicts["empty"] + verdicts["assumed"]}
+            gathered.findings.append(Finding(kind, severity, names, message))
+    return {name: verdict for verdict in (EMPTY, ASSUMED_EMPTY, WAITING) for name in verdicts[verdict]}

@@ -1,0 +1,136 @@
+"""The photos and classes as the edits so far have left them."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from studio.data.edits import Editing, Kinds
+from studio.data.objects.model import Box, Instance, overlaps
+from studio.data.objects.photo import Photo
+from studio.data.report import Edit
+
+BoxKey = tuple[str, Box]
+SAME_OBJECT = 0.5
+"""The overlap above which two boxes are taken to be for one object."""
+
+
+def rounded(box: Sequence[float]) -> Box:
+    return round(box[0], 2), round(box[1], 2), round(box[2], 2), round(box[3], 2)
+
+
+def key_of(instance: Instance) -> BoxKey:
+    return instance.label, rounded(instance.box)
+
+
+@dataclass
+class Work:
+    """One photo's labels, in the form in which an edit costs only what it changes."""
+
+    boxes: dict[BoxKey, tuple[Instance, ...]]
+    """A file can give one box twice, with different outlines."""
+    finished: bool
+    regions: list[Box]
+    """They outlast the finishing of the whole photo, in case that is taken back."""
+    added: dict[BoxKey, str] = field(default_factory=dict)
+    """The boxes that came from edits, each with the model that proposed it, or ""."""
+    rejected: list[Box] = field(default_factory=list)
+    edited: bool = False
+    outdated: bool = False
+    """The photo's label files say something else now than when it was edited."""
+    overruled: int = 0
+    """How many of those files' boxes gave way to edits."""
+
+    @classmethod
+    def of(cls, photo: Photo) -> "Work":
+        work = cls({}, photo.finished, photo.regions)
+        for instance in photo.instances:
+            key = key_of(instance)
+            work.boxes[key] = (*work.boxes.get(key, ()), instance)
+        return work
+
+    def find(self, label: str, box: Sequence[float]) -> BoxKey | None:
+        """A browser rounds a half upwards and Python to the even digit, so the last digit may be off by one."""
+        if (key := (label, rounded(box))) in self.boxes:
+            return key
+        left = box[0]
+        near = (key for key in self.boxes if abs(key[1][0] - left) < 0.0101 and key[0] == label)
+        return next((key for key in near if all(abs(a - b) < 0.0101 for a, b in zip(key[1], box, strict=True))), None)
+
+    def overrule(self, boxes: Sequence[Box]) -> None:
+        """Each takes the place of the imported box that is for the same object, if there is one."""
+        if not (boxes and (imported := [key for key in self.boxes if key not in self.added])):
+            return
+        shares = overlaps(boxes, [box for _, box in imported])
+        for row in shares:
+            if row[best := int(row.argmax())] > SAME_OBJECT:
+                self.overruled += sum(not one.crowd for one in self.boxes.pop(imported[best]))
+                shares[:, best] = 0
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        boxes, added = self.boxes, self.added
+        self.boxes, self.added = {}, {}
+        for (label, box), instances in boxes.items():
+            key = names.get(label, label), box
+            if key not in self.boxes:  # else a merge has made one object's two boxes the same
+                self.boxes[key] = tuple(replace(t, label=key[0]) for t in instances) if label in names else instances
+                if (label, box) in added:
+                    self.added[key] = added[label, box]
+
+
+class Labelling(Editing[Photo]):
+    def __init__(self, photos: Sequence[Photo], kinds: Kinds, files: Iterable[str], batches: Mapping[str, int]) -> None:
+        super().__init__(map(copy.copy, photos), kinds, files, batches)
+        self.imported = {photo.key: photo for photo in photos}
+        """As their files have them."""
+        self.work: dict[str, Work] = {}
+        self.classes = sorted({one.label for photo in photos for one in photo.objects})
+        self.removed_classes: set[str] = set()
+        self.renames: list[dict[str, str]] = []
+        self.turns: dict[str, int] = {}
+        """The photos that edits made fit to train on, numbered from 1 in the order in which that happened."""
+        self.orphans: list[str] = []
+        """The names of edited photos whose picture is no longer in the dataset."""
+        self.proposed_by = ""
+        self._by_digest = {photo.picture.digest: photo.key for photo in reversed(photos)}
+        self._changed: set[str] = set()
+
+    def fork(self) -> "Labelling":
+        """One that can be changed while other threads read this. They share a photo's work until that changes."""
+        fork = copy.copy(self)
+        vars(fork).update({k: copy.copy(v) for k, v in vars(self).items() if isinstance(v, list | dict | set)})
+        fork.items = {key: copy.copy(photo) for key, photo in self.items.items()}
+        fork.rearranged()
+        return fork
+
+    def with_picture(self, digest: str, key: str) -> Photo | None:
+        """Boxes belong to a picture's content. The name only chooses among copies."""
+        if key in self.items and self.items[key].picture.digest == digest:
+            return self.items[key]
+        return self.items.get(self._by_digest.get(digest, ""))
+
+    def work_on(self, key: str) -> Work:
+        """Only to be read."""
+        return self.work.get(key) or Work.of(self.imported[key])
+
+    def changing(self, key: str) -> Work:
+        if key not in self._changed:
+            work = self.work_on(key)
+            self.work[key] = replace(work, boxes=dict(work.boxes), added=dict(work.added))
+            self._changed.add(key)
+        return self.work[key]
+
+    def labels_in(self, key: str) -> set[str]:
+        if key in self.work:
+            return {label for (label, _), each in self.work[key].boxes.items() if not all(t.crowd for t in each)}
+        return {one.label for one in self.imported[key].objects}
+
+    def replay(self, edits: Iterable[Edit]) -> None:
+        super().replay(edits)
+        for key in self._changed:
+            photo, work, imported = self.items[key], self.work[key], self.imported[key]
+            photo.instances = [one for each in work.boxes.values() for one in each]
+            photo.finished, photo.regions = work.finished, [] if work.finished else work.regions
+            photo.rejected, photo.edited = work.rejected, work.edited
+            photo.accepted = sum(map(bool, work.added.values()))
+            photo.identify(exactly=photo.instances != imported.instances)
+        self._changed = set()
