@@ -4,6 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+EXAMPLE = "example.py"
+TRANSFORMERS, DIFFUSERS = '"transformers>=5.27"', '"diffusers>=0.43"'
+"""As pip is asked for them. Earlier releases lack classes that the examples use, or name their tensors otherwise."""
+
 
 def as_text(value: Any) -> str:
     """A user's words, kept from being read as Markdown or HTML."""
@@ -15,6 +19,13 @@ def code_block(code: str, language: str) -> list[str]:
     """Its fence is longer than any run of backticks in the code, which can hold a user's words."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return [f"{fence}{language}", code.rstrip("\n"), fence, ""]
+
+
+def commands(packages: Iterable[str], arguments: str = "") -> list[str]:
+    """All that it takes to run an export's example."""
+    lines = f"pip install {' '.join(packages)}\npython {EXAMPLE} {arguments}".rstrip()
+    where = "With Python 3.11 or newer, run these two lines in this folder. Diptych is not needed."
+    return [where, "", *code_block(lines, "sh")]
 
 
 def figures_table(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:

@@ -1,37 +1,13 @@
 """Loads the processor of a language model that sees pictures, without torchvision."""
 
 import importlib.util
-import inspect
 from pathlib import Path
 from typing import Any
 
 from studio.errors import InputError
+from studio.models.picture_processor import video_is_optional, without_video
 
-
-def _as_minicpm_v_needs(kind: Any) -> dict[str, Any]:
-    """It hands its parts on by their places, and reads settings of the video part that the picture part has too."""
-
-    def build(self: Any, image_processor: Any, tokenizer: Any, chat_template: Any = None, **options: Any) -> None:
-        kind.__init__(self, image_processor, tokenizer, tokenizer, chat_template=chat_template, **options)
-
-    return {"__init__": build, "video_processor": property(lambda self: self.image_processor)}
-
-
-def without_video(kind: Any) -> Any:
-    """Only a processor's half for videos needs torchvision. What this saves, the stock class loads."""
-
-    def get_attributes(cls: Any) -> list[str]:
-        return [name for name in kind.get_attributes() if name != "video_processor"]
-
-    def to_dict(self: Any) -> dict[str, Any]:
-        video = {"video_processor_type": kind.__name__.replace("Processor", "VideoProcessor")}
-        return {**kind.to_dict(self), "video_processor": video}
-
-    # A pipeline's index names a part by its class and that class's library.
-    members = {"__module__": kind.__module__, "get_attributes": classmethod(get_attributes), "to_dict": to_dict}
-    if kind.get_attributes() == ["image_processor", "video_processor", "tokenizer"]:
-        members |= _as_minicpm_v_needs(kind)
-    return type(kind.__name__, (kind,), members) if "video_processor" in kind.get_attributes() else kind
+__all__ = ["limit_tiles", "open_processor", "without_video"]
 
 
 def open_processor(name: str, folder: Path) -> Any:
@@ -40,8 +16,7 @@ def open_processor(name: str, folder: Path) -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
-        video = kind and inspect.signature(kind.__init__).parameters.get("video_processor")
-        optional = video and video.default is None and not importlib.util.find_spec("torchvision")
+        optional = kind and video_is_optional(kind) and not importlib.util.find_spec("torchvision")
         loader = without_video(kind) if optional else transformers.AutoProcessor
         processor = loader.from_pretrained(folder, trust_remote_code=False)
     except (ImportError, OSError, TypeError, ValueError) as error:

@@ -1,8 +1,11 @@
 """What the recipes have in common."""
 
+import inspect
 import secrets
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from studio.data.listing import Listing
@@ -13,12 +16,12 @@ from studio.engine.schedule import Order
 from studio.files import readable_size, staged, unused_path
 from studio.home import Workspace
 from studio.models.adapter_spec import MAGNITUDES
-from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
+from studio.models.model_card import EXAMPLE, as_text, checks_and_settings, code_block, commands, figures_table
 from studio.models.pretrained import ModelInfo
 from studio.progress import Progress
 from studio.runs.curves import Plot, epoch_means, series
 from studio.runs.folder import Run
-from studio.settings import RunSettings
+from studio.settings import RunSettings, public_name
 
 S = TypeVar("S", bound=RunSettings)
 L = TypeVar("L", bound=Listing[Any])
@@ -88,13 +91,51 @@ def write_readme(
 
 
 def write_card(
-    context: Context[Any], step: int, folder: Path, what: str, example: Sequence[str], checks: Sequence[str]
+    context: Context[Any],
+    step: int,
+    folder: Path,
+    what: str,
+    example: Sequence[str],
+    checks: Sequence[str],
+    *,
+    packages: Sequence[str] = (),
+    arguments: str = "",
+    notes: Sequence[str] = (),
 ) -> None:
-    """An export's README.md and example.py."""
+    """An export's README.md and example.py.
+
+    The example needs `packages` from pip, and is run with `arguments`. `notes` are paragraphs of Markdown, which say
+    what to supply and what comes out.
+    """
     code = "\n".join(example) + "\n"
-    use = ["From this folder, as in `example.py`:", "", *code_block(code, "python")]
+    use = commands(packages, arguments) if packages else []
+    for note in notes:
+        use += [note, ""]
+    use += [f"This is `{EXAMPLE}`:", "", *code_block(code, "python")]
     write_readme(context, step, folder, what, use, checks)
-    (folder / "example.py").write_text(code, "utf-8", errors="replace")
+    (folder / EXAMPLE).write_text(code, "utf-8", errors="replace")
+
+
+def where_to_get(role: str, model: str) -> str:
+    """A card's note on a pretrained model that the example loads by its public name."""
+    name = as_text(public_name(model))
+    if Path(model).is_absolute():
+        return f"First put your own {name}, the {role}, in this folder, which lacks it."
+    return f"The first run downloads the {role}, {name}, from the Hugging Face Hub."
+
+
+def carry(module: ModuleType, destination: Path) -> None:
+    """Puts Diptych's own source into an export, so that there is no second version of a network to keep in step.
+
+    The module or package must be in the contract "What exports carry" in pyproject.toml.
+    """
+    source = Path(inspect.getfile(module))
+    if source.name == "__init__.py":
+        destination.mkdir()
+        for file in source.parent.glob("*.py"):
+            shutil.copyfile(file, destination / file.name)
+    else:
+        shutil.copyfile(source, destination)
 
 
 def epochs_of(recipe: Recipe[Any, Any], run: Run) -> Callable[[int], float]:

@@ -15,6 +15,7 @@ from studio.files import digest_of
 from studio.models import model_files
 from studio.models.libraries import IMPORTING, transformers
 from studio.models.pretrained import load_whole, weights_fingerprint, with_weights
+from studio.models.prior.standalone.texts import embed_windows
 from studio.models.prior.windows import Windows
 from studio.progress import Progress
 
@@ -61,12 +62,7 @@ class TextEncoder(_Encoder):
         return Windows(self.folder)
 
     def _embed(self, windows: list[list[int]]) -> Tensor:
-        longest = max(map(len, windows))
-        ids = torch.tensor([row + row[-1:] * (longest - len(row)) for row in windows], device=self.device)
-        real = torch.tensor([[1] * len(row) + [0] * (longest - len(row)) for row in windows], device=self.device)
-        if hasattr(self.model, "get_text_features"):
-            return self.model.get_text_features(input_ids=ids, attention_mask=real).pooler_output  # type: ignore[no-any-return]
-        return (self.model(input_ids=ids, attention_mask=real)[0] * real[..., None]).sum(1)  # type: ignore[no-any-return]
+        return embed_windows(self.model, windows)
 
     def __call__(self, texts: Sequence[str]) -> list[Tensor]:
         """For each text, a vector for each of its windows."""

@@ -9,16 +9,18 @@ import torch
 
 from studio.engine.contract import Context
 from studio.engine.devices import DTYPES
+from studio.models import picture_processor
 from studio.models.adapter_spec import TITLES
 from studio.models.language import exports
 from studio.models.language.adapted import Adapted
 from studio.models.language.gguf_export.export import Probe, write_gguf
 from studio.models.language.gguf_export.support import LABELS
-from studio.models.language.loading_code import loading_code
+from studio.models.language.loading_code import PROCESSOR_CODE, loading_code, stock_class
 from studio.models.language.template import Template
+from studio.models.model_card import TRANSFORMERS
 from studio.recipes.chat.gguf_card import how_to_use
 from studio.recipes.chat.settings import ChatSettings
-from studio.recipes.common import write_card, write_readme
+from studio.recipes.common import carry, where_to_get, write_card, write_readme
 from studio.settings import public_name
 
 
@@ -33,6 +35,8 @@ class Export:
     """The tokens on which the stored model's prediction is compared with the trained one's."""
     asking: Callable[[str], list[str]]
     """For an export's folder, the lines of its example that put a question to `model`."""
+    shows_picture: bool
+    """Whether that question is about a picture, which the command line names."""
 
     def _logits(self, model: Any) -> torch.Tensor:
         with self.context.device.autocast():
@@ -67,5 +71,22 @@ class Export:
             checks = exports.write_merged(
                 self.adapted, self.template, DTYPES[precision], folder / name, logits, self.system
             )
-        write_card(self.context, step, folder, self._what, [*lines, *self.asking(name)], checks)
+        packages, arguments, notes = ["torch", TRANSFORMERS], "", []
+        if format == "peft":
+            packages.append("peft")
+            notes.append(where_to_get("base", self.context.settings.base))
+        if self.shows_picture:
+            packages.append("pillow")
+            if picture_processor.video_is_optional(kind := stock_class(self.template.processor)):
+                carry(picture_processor, folder / f"{PROCESSOR_CODE}.py")
+            elif "video_processor" in kind.get_attributes():
+                packages.append("torchvision")
+            arguments = 'picture.jpg "What is this?"'
+            notes.append("Put a picture of yours in this folder as `picture.jpg`. The example prints the answer.")
+        else:
+            notes.append("The example prints the answer to the conversation in `turns`.")
+        what, example = self._what, [*lines, *self.asking(name)]
+        write_card(
+            self.context, step, folder, what, example, checks, packages=packages, arguments=arguments, notes=notes
+        )
         return name, checks

@@ -15,11 +15,13 @@ def how_to_use(run: str, file: str, system: str, adapted: Adapted) -> list[str]:
     if system:
         lines += ["It was trained under this system prompt, which it uses unless you give it another:", ""]
         lines += code_block(system, "text")
-    lines += ["### Ollama", "", "In this folder, which has the `Modelfile`:", ""]
+    lines += ["### Ollama", "", "Install Ollama and start it. Then, in this folder, which has the `Modelfile`:", ""]
     lines += code_block("ollama create my-model\nollama run my-model", "sh")
     if is_too_new_for_ollama(adapted.config):
         lines += ["Ollama 0.24 cannot load this vision part. For text alone, delete the Modelfile's last line.", ""]
     lines += ["### LM Studio", ""]
     lines += [f"Copy {files} into the folder `diptych/{run}` within LM Studio's models folder, which"]
     lines += ["**My Models** shows. Leave the chat's system prompt empty.", ""]
-    return [*lines, "### llama.cpp", "", *code_block(command, "sh")]
+    supply = ", with a picture of yours as `picture.png`" if adapted.sees else ""
+    lines += ["### llama.cpp", "", f"Install llama.cpp. Then, in this folder{supply}:", ""]
+    return [*lines, *code_block(command, "sh")]

@@ -34,6 +34,8 @@ MOST_SCORED = 500
 
 
 class ChatTask(Task):
+    shows_pictures = False
+
     def __init__(self, context: Context[ChatSettings]) -> None:
         self.context, self.settings, self.progress = context, context.settings, context.progress
         trusted, self.device = self.settings.trust_remote_code, context.device.kind
@@ -215,9 +217,10 @@ class ChatTask(Task):
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
         turns = self._turns((self.data["held_out"] or self.data["training"])[0])
         probe = self.template.encode(without_pictures(turns)).ids[:128]
-        return Export(self.context, self.adapted, self.template, self.system, probe, self._asking).write(
-            format, precision, step, folder
+        export = Export(
+            self.context, self.adapted, self.template, self.system, probe, self._asking, self.shows_pictures
         )
+        return export.write(format, precision, step, folder)
 
     def _room(self, opening: list[int], options: ChatOptions) -> int:
         if (room := min(options.max_tokens, self.reach - len(opening))) < 1:

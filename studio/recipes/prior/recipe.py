@@ -135,10 +135,10 @@ class Prior(ListingRecipe[PriorSettings, DescribedReport]):
         return review
 
     def loads_in(self, settings: PriorSettings) -> str:
-        return "Diptych"
+        return "PyTorch"
 
     def formats(self, settings: PriorSettings) -> list[ExportFormat]:
-        about = "The averaged weights, and a configuration that names both encoders. For Diptych's Prior.load."
+        about = "The averaged weights, and a configuration that names both encoders. The model's code comes with it."
         return [ExportFormat("safetensors", "Prior folder", about, automatic=True)]
 
     def build(self, context: Context[PriorSettings]) -> Task:

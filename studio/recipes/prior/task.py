@@ -21,8 +21,8 @@ from studio.models.blocks import checkpoint_blocks, repeated_blocks, to_device
 from studio.models.export_checks import check_same, verifying
 from studio.models.prior.encoders import ImageEncoder, TextEncoder
 from studio.models.prior.model import Config, Prior, Texts, in_slots
-from studio.recipes.common import write_card
 from studio.recipes.prior import retrieval
+from studio.recipes.prior.example import write_example
 from studio.recipes.prior.report import FEWEST_SLOTS, MOST_SLOTS
 from studio.recipes.prior.settings import PriorSettings, SearchOptions
 from studio.runs.previews import Shown, write_previews
@@ -215,22 +215,7 @@ class PriorTask(Task):
         with verifying(format):
             trained, loaded = (prior.sample(self.windows[-4:], steps=2) for prior in (self.prior, Prior.load(path)))
             checks.append(check_same(trained, loaded, DTYPES[precision], "with every tensor in place"))
-        example = [
-            "from studio.models.prior.encoders import TextEncoder",
-            "from studio.models.prior.model import Prior",
-            "",
-            f"prior = Prior.load({name!r})",
-            'windows = TextEncoder(prior.config.text_encoder)(["A description of any length."])',
-            f"print(prior.sample(windows, steps={s.sampling_steps}, guidance={s.guidance}, best_of={s.best_of}).shape)",
-        ]
-        write_card(
-            self.context,
-            step,
-            folder,
-            f"A prior from {public.text_encoder} to {public.image_encoder}.",
-            example,
-            checks,
-        )
+        write_example(self.context, step, folder, name, checks)
         return name, checks
 
     def apply(self, inputs: Sequence[str], options: SearchOptions, folder: Path) -> list[Path]:

@@ -22,7 +22,7 @@ from studio.models.blocks import checkpoint_blocks, to_device
 from studio.models.export_checks import check_same, save_finite, verifying
 from studio.models.quantum import model as quantum
 from studio.models.quantum.probes import probe
-from studio.recipes.common import seed_sampling, write_card, write_text
+from studio.recipes.common import carry, seed_sampling, write_card, write_text
 from studio.recipes.quantum.settings import START, TOKENIZER, TOKENS, QuantumSettings, WriteOptions
 from studio.runs.previews import write_texts
 
@@ -142,7 +142,7 @@ class QuantumTask(Task):
         checks = [save_finite(self.network.state_dict(), DTYPES[precision], path / "model.safetensors")]
         write_json(path / "config.json", asdict(self.network.config))
         shutil.copyfile(self.context.run.data / TOKENIZER, path / TOKENIZER)
-        shutil.copyfile(quantum.__file__, path / "quantum_lm.py")
+        carry(quantum, path / "quantum_lm.py")
         ids = (self.held_out or self.training)[0][None, :-1].long()
         with verifying(format):
             trained, loaded = self.network(ids.to(self.context.device.kind)), quantum.load(path)[0](ids)
@@ -150,15 +150,22 @@ class QuantumTask(Task):
         example = [
             "import sys",
             "",
+            "import torch",
+            "",
             f"sys.path.append({name!r})",
             "from quantum_lm import load",
             "",
             f"model, tokenizer = load({name!r})",
-            'opening = tokenizer.encode("Once").ids',
+            'opening = tokenizer.encode(sys.argv[1] if sys.argv[1:] else "Once").ids',
+            "torch.manual_seed(0)  # another seed gives another text",
             "print(tokenizer.decode([*opening, *model.generate(opening, 200, temperature=0.8, top_k=40)]))",
         ]
         what = f"A language model with {self.settings.attention} attention. It is a classical simulation."
-        write_card(self.context, step, folder, what, example, checks)
+        packages = "torch", "numpy", "safetensors", "tokenizers"  # torch warns without numpy
+        notes = ["It continues the text that you give it. The network is `quantum_lm.py`, beside the weights."]
+        write_card(
+            self.context, step, folder, what, example, checks, packages=packages, arguments='"Once"', notes=notes
+        )
         return name, checks
 
     def apply(self, inputs: Sequence[str], options: WriteOptions, folder: Path) -> list[Path]:

@@ -16,6 +16,7 @@ from studio.engine.contract import Context, Loss
 from studio.errors import InputError
 from studio.files import staged, unused_path
 from studio.models.language.answering import answer
+from studio.models.language.loading_code import processor_code
 from studio.models.language.seen import Seen, on_device
 from studio.models.language.sight import Sight
 from studio.models.language.template import Tokens
@@ -34,6 +35,8 @@ def _count(turns: Turns) -> int:
 
 
 class VisionTask(ChatTask):
+    shows_pictures = True
+
     def __init__(self, context: Context[Any]) -> None:
         super().__init__(context)
         self.picture_size: int = context.settings.picture_size
@@ -116,9 +119,7 @@ class VisionTask(ChatTask):
             "# python example.py PICTURE QUESTION",
             "import sys",
             "from PIL import Image, ImageOps",
-            "from transformers import AutoProcessor",
-            "",
-            f"processor = AutoProcessor.from_pretrained({export!r})",
+            *processor_code(self.sight.processor, export),
             'picture = ImageOps.exif_transpose(Image.open(sys.argv[1])) if sys.argv[1:] else Image.new("L", (64, 64))',
             f"picture.thumbnail(({self.picture_size}, {self.picture_size}), Image.Resampling.LANCZOS)",
             'question = sys.argv[2] if sys.argv[2:] else "What is this?"',

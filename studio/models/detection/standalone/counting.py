@@ -3,11 +3,30 @@
 This file needs only numpy and Pillow, and is copied into each export.
 """
 
+import math
+from collections.abc import Callable, Mapping
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+Size = tuple[int, int]
+Network = Callable[[NDArray[np.float32]], Any]
+"""Given pixels of shape (1, 3, height, width) from 0 to 1, it returns arrays of boxes, scores and labels."""
 
 OVERLAP = 0.5
 """Two boxes that share more than this of their union are one object."""
+PADDING, TILE_OVERLAP = (124, 116, 104), 0.25
+
+
+class Object(NamedTuple):
+    name: str
+    score: float
+    box: list[float]
+    """Left, top, right and bottom, in the photo's own pixels."""
 
 
 def surest_apart(boxes: NDArray[np.float32], scores: NDArray[np.float32], overlap: float, most: int) -> list[int]:
@@ -26,3 +45,63 @@ def surest_apart(boxes: NDArray[np.float32], scores: NDArray[np.float32], overla
         shared = np.maximum(across, 0) * np.maximum(down, 0)
         alive[at:] &= shared <= overlap * (areas[at] + areas[at:] - shared)
     return kept
+
+
+def scaled_to(size: Size, longest: float) -> Size:
+    return max(1, round(size[0] * longest / max(size))), max(1, round(size[1] * longest / max(size)))
+
+
+def canvas_for(scaled: Size, tile: int) -> Size:
+    return min(tile, math.ceil(scaled[0] / 32) * 32), min(tile, math.ceil(scaled[1] / 32) * 32)
+
+
+def tile_places(scaled: Size, canvas: Size) -> list[tuple[Size, tuple[float, float, float, float]]]:
+    """Overlapping tiles that cover the photo: the corner of each, and the part whose objects it alone reports."""
+    axes = []
+    for side, piece in zip(scaled, canvas, strict=True):
+        count = 1 + max(0, math.ceil((side - piece) / (piece * (1 - TILE_OVERLAP))))
+        starts = [round(index * (side - piece) / max(1, count - 1)) for index in range(count)]
+        borders = [0, *((a + b + piece) / 2 for a, b in pairwise(starts)), side]
+        axes.append(list(zip(starts, borders, borders[1:], strict=False)))
+    return [((x, y), (x0, y0, x1, y1)) for (x, x0, x1), (y, y0, y1) in product(*axes)]
+
+
+def open_photo(path: str | Path) -> Image.Image:
+    """Upright, and on white where it is transparent."""
+    with Image.open(path) as stored:
+        photo = ImageOps.exif_transpose(stored).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
+
+
+def find(
+    photo: Image.Image,
+    network: Network,
+    confidences: Mapping[str, float],
+    longest: float,
+    tile: int,
+    canvas: Size | None = None,
+) -> list[Object]:
+    """The objects that are as sure as their class asks. `confidences` has the classes in the order of the labels.
+
+    The photo is scaled to `longest` and seen in tiles. `canvas` is for a network that takes only that size.
+    """
+    scaled = scaled_to(photo.size, longest)
+    small = photo.resize(scaled, Image.Resampling.BILINEAR, reducing_gap=3)
+    canvas, parts = canvas or canvas_for(scaled, tile), []
+    for (x, y), own in tile_places(scaled, canvas):
+        piece = Image.new("RGB", canvas, PADDING)
+        piece.paste(small, (-x, -y))
+        boxes, scores, labels = network(np.asarray(piece, np.float32).transpose(2, 0, 1)[None] / 255)
+        boxes = np.minimum(boxes + np.array((x, y) * 2, np.float32), np.array(scaled * 2, np.float32))
+        middles = (boxes[:, :2] + boxes[:, 2:]) / 2
+        inside = ((middles >= own[:2]) & (middles <= own[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1)
+        parts.append((boxes[inside], scores[inside], labels[inside]))
+    boxes, scores, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
+    # An object on the border between two tiles may have been claimed by both.
+    kept = surest_apart(boxes, scores, OVERLAP, len(boxes)) if len(parts) > 1 else range(len(boxes))
+    names, enlarged = list(confidences), boxes * np.tile(np.divide(photo.size, scaled), 2)
+    return [
+        Object(names[labels[at]], float(scores[at]), enlarged[at].tolist())
+        for at in kept
+        if scores[at] >= confidences[names[labels[at]]]
+    ]

@@ -13,12 +13,20 @@ from studio.models.diffusion.comfy import EXAMPLE_INPUT, WORKFLOW, example_input
 from studio.models.diffusion.exports.verified import peft_twin
 from studio.models.diffusion.family import Family, Usage
 from studio.models.diffusion.sources import PART_TITLES, config_beside
-from studio.models.model_card import as_text, checks_and_settings, code_block, figures_table
+from studio.models.model_card import (
+    DIFFUSERS,
+    EXAMPLE,
+    TRANSFORMERS,
+    as_text,
+    checks_and_settings,
+    code_block,
+    commands,
+    figures_table,
+)
 from studio.models.model_files import is_hub_name, part_class
 from studio.models.scaled import NOTES, SCALES
 
-SHEET, SNIPPET = "before_after.png", "example.py"
-_PACKAGES = ("torch", '"diffusers>=0.43"', '"transformers>=5"', "accelerate", "peft", "pillow")
+SHEET, SNIPPET = "before_after.png", EXAMPLE
 _NOT_FINISHED = (
     "The example saves the picture at the size at which the model draws it. It does not finish a large picture "
     "at the input's own size, as Diptych's Use tab and its `apply` command do."
@@ -214,10 +222,15 @@ def python_example(family: Family, usage: Usage) -> str:
     return "\n".join([*lines, 'result.save("output.png")', 'print("Saved", os.path.abspath("output.png"))', ""])
 
 
+def _packages(family: Family, usage: Usage) -> list[str]:
+    # diffusers applies any adapter through peft, and needs accelerate for a model whose first layer was widened.
+    loader = "peft" if _adapting(family, usage) else "accelerate"
+    pillow = ["pillow"] if usage.request.input else []
+    return ["torch", DIFFUSERS, TRANSFORMERS, loader, *pillow, *family.snippet(usage).packages]
+
+
 def _running(family: Family, usage: Usage) -> list[str]:
-    packages = " ".join([*_PACKAGES, *family.snippet(usage).packages])
-    lines = ["With Python 3.11 or newer, run these two lines in this folder. The result is `output.png`.", ""]
-    lines += ["```sh", f"pip install {packages}", f"python {SNIPPET}", "```", ""]
+    lines = [*commands(_packages(family, usage)), "The result is `output.png`.", ""]
     if names := _local_models(family, usage):
         lines += [f"First put your own {' and '.join(map(as_text, names))} in this folder, which lacks it.", ""]
     elif _needs_base(family, usage) and family.parts.base.kind == "starter":
