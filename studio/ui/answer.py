@@ -11,7 +11,7 @@ from studio.files import digest_of
 from studio.pages import environment
 from studio.ui.access import Role
 from studio.ui.page import ACTIONS, VIEWER_ACTIONS, Page, Site, ViewState, Window
-from studio.ui.views import data, monitor, released_use, runs, strip, train, use  # noqa: F401 (it adds actions)
+from studio.ui.views import box_edits, data, monitor, released_use, runs, strip, train, use  # noqa: F401 (adds actions)
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ TABS: dict[str, View] = {
 VIEWER_TABS = ("monitor", "runs")
 # Where Gradio's components stand between a tab's rendered parts, each part has a template of its own.
 PARTS = {
+    "data": ("data", "data_photos", "data_checks"),
     "train": ("train", "train_methods", "train_own_files", "train_models", "train_plan", "train_notes"),
     "use": ("use", "use_download", "use_notes", "use_drop", "use_result", "use_jobs", "use_kept"),
 }
@@ -77,6 +78,7 @@ def answer(site: Site, message: dict[str, Any], role: Role, session: str = "") -
         page.state.jobs = {}  # collecting one would hand over the owner's result
     window = site.window(session) if page.owner else Window()
     acted = bool(message.get("action") or window.pending)
+    receipt = box_edits.save(page, message.get("edits"))  # first, as they were made before the action
     while window.pending:
         with _reported(page, told := window.pending.popleft()):
             told(page)
@@ -100,4 +102,5 @@ def answer(site: Site, message: dict[str, Any], role: Role, session: str = "") -
         "download": page.download,
         "busy": page.busy,
         "acted": acted,
+        "edits": receipt,
     }

@@ -31,7 +31,7 @@ Action = Callable[..., None]
 
 ACTIONS: dict[str, Action] = {}
 VIEWER_ACTIONS: set[Action] = set()
-_JOBS_KEPT, _RUNS_KEPT, _WINDOWS_KEPT = 64, 8, 64
+_JOBS_KEPT, _RUNS_KEPT, _WINDOWS_KEPT, _EDITS_KEPT = 64, 8, 64, 10_000
 
 
 def action(function: Action) -> Action:
@@ -61,6 +61,16 @@ def _kept(recent: OrderedDict[Any, T], key: object, new: T, most: int) -> T:
     return found
 
 
+class LookedAt(BaseModel):
+    """A box that the editor is to bring into view."""
+
+    key: str
+    box: tuple[float, float, float, float]
+    sentence: str
+    asked: float
+    """When, so that a second click brings it into view again."""
+
+
 class ViewState(BaseModel):
     """What one browser has selected. It keeps this itself, and sends it with each request."""
 
@@ -79,6 +89,7 @@ class ViewState(BaseModel):
     """Of the gallery. -1 follows the selected example."""
     findings_page: int = 0
     showing: str = "all"
+    looked_at: LookedAt | None = None
     captioning: bool = False
     """The form of Caption all is open."""
     caption_options: dict[str, str] = {}
@@ -171,6 +182,9 @@ class Site:
     choice: tuple[object, float, Choice | None] = (None, 0.0, None)
     """Likewise."""
     windows: OrderedDict[str, Window] = field(default_factory=OrderedDict)
+    saved_edits: deque[str] = field(default_factory=lambda: deque(maxlen=_EDITS_KEPT))
+    """The ids of the box editor's latest edits."""
+    saving: threading.Lock = field(default_factory=threading.Lock)
 
     def window(self, session: str | None) -> Window:
         with self.lock:

@@ -27,6 +27,7 @@ from studio.ui.access import ROLES, SIGN_OUT, Logins, role_of, sign_out
 from studio.ui.answer import TABS, answer
 from studio.ui.api import add_endpoints
 from studio.ui.forms.bridge import PLAIN, view
+from studio.ui.forms.data import data_tab
 from studio.ui.forms.train import TrainForm
 from studio.ui.forms.use import UseForm
 from studio.ui.gradio_internals import adjust_renders, session_of
@@ -37,7 +38,20 @@ from studio.ui.tunnel import Tunnel
 
 STATIC = Path(__file__).parent / "static"
 FIRST_PORT, PORTS_TRIED = 7860, 100
-FORMS = {"train": TrainForm, "use": UseForm}
+FORMS = {"data": data_tab, "train": TrainForm, "use": UseForm}
+_SCRIPTS = (
+    "patch",
+    "plot",
+    "uploads",
+    "drafts",
+    "keys",
+    "captions",
+    "forms",
+    "editor",
+    "framing",
+    "labelling",
+    "studio",
+)
 
 
 def build(site: Site) -> gr.Blocks:
@@ -45,10 +59,7 @@ def build(site: Site) -> gr.Blocks:
         sent: Any = request  # a server function is handed Starlette's own
         return await run_in_threadpool(answer, site, message, role_of(sent) or "viewer", await session_of(sent))
 
-    scripts = "\n".join(
-        (STATIC / f"{name}.js").read_text("utf-8")
-        for name in ("patch", "plot", "uploads", "drafts", "keys", "captions", "forms", "editor", "framing", "studio")
-    )
+    scripts = "\n".join((STATIC / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
     blocks = gr.Blocks(title="Diptych", analytics_enabled=False, fill_width=True)
     with blocks:
         gr.HTML(
@@ -138,7 +149,7 @@ def running(
             theme=gr.themes.Base(
                 primary_hue="orange", neutral_hue="stone", font=["system-ui", "sans-serif"], font_mono=["monospace"]
             ),
-            css_paths=[STATIC / "studio.css", STATIC / "forms.css", STATIC / "framing.css"],
+            css_paths=[STATIC / f"{name}.css" for name in ("studio", "forms", "framing", "labelling")],
             app_kwargs={"routes": _own_routes(site), "middleware": [Middleware(Gate)]},
         )
         site.tunnel = Tunnel(urlsplit(site.address).hostname or host, port) if share else None

@@ -15,6 +15,8 @@ try {
 }
 
 function toast(text, kind) {
+  // A save that fails is tried again each second.
+  if (kind === "error") document.querySelectorAll(".toast.error").forEach((box) => box.firstChild.textContent === text && box.remove());
   const box = Object.assign(document.createElement("div"), { className: `toast ${kind}` });
   const close = Object.assign(document.createElement("button"), { textContent: "×", ariaLabel: "Close" });
   close.onclick = () => box.remove();
@@ -27,7 +29,8 @@ function toast(text, kind) {
 // A restart ends every login, and the gate then refuses what a closed studio would not answer at all.
 async function showOffline() {
   const signedOut = await fetch("/gradio_api/app_id").then(({ status }) => status === 401, () => false);
-  const unsaved = Object.keys(drafts).length ? " Your caption is not saved yet. Keep this tab open, and it is saved afterwards." : "";
+  const unsaved = unsent.length ? " Your boxes are not saved yet. Keep this tab open, and they are saved afterwards."
+    : Object.keys(drafts).length ? " Your caption is not saved yet. Keep this tab open, and it is saved afterwards." : "";
   const why = signedOut ? "You are no longer signed in. If the studio was restarted, its window shows the passwords." : "The studio is not answering. If its window was closed, start it again.";
   offline ??= toast("", "offline");
   offline.firstChild.textContent = why + unsaved;
@@ -62,12 +65,13 @@ function ask(action, args, changes, answered) {
   clearTimeout(timer);
   turn = turn.then(async () => {
     let reply;
+    const edits = unsent;
     try {
       Object.assign(state, changes);
       for (const name in known) {
         if (document.querySelector(`[data-view="${name}"]`)?.digest !== known[name]) delete known[name];
       }
-      reply = await server.ask({ state, known, action, arguments: args });
+      reply = await server.ask({ state, known, action, arguments: args, edits });
     } catch {
       // Reported below, once.
     }
@@ -81,6 +85,7 @@ function ask(action, args, changes, answered) {
         await showOffline();
       }
       markUnsaved(!reply?.state);
+      settleEdits(edits, reply);
     } finally {
       if (--waiting === 0) timer = setTimeout(poll, reply?.busy ? 300 : 1000);
     }
@@ -90,7 +95,7 @@ function ask(action, args, changes, answered) {
 function poll() {
   // A viewer's login would have them refused, so they wait for the owner's.
   if (finishedDrafts().length && !document.querySelector(".chip.viewer")) finishedDrafts().forEach(([id]) => sendDraft(id));
-  else if (document.hidden) timer = setTimeout(poll, 500);
+  else if (document.hidden && !unsent.length) timer = setTimeout(poll, 500);
   else ask();
 }
 

@@ -9,6 +9,7 @@ from studio.data.chat.listing import ConversationListing
 from studio.data.edits import Editing, edit_name
 from studio.data.library import Dataset, Upload
 from studio.data.listing import Listing
+from studio.data.objects.inspect import ObjectReport
 from studio.data.pictures.cleaned import write_cleaned
 from studio.data.pictures.edits import Edited
 from studio.data.pictures.model import PictureReport
@@ -23,7 +24,7 @@ from studio.service.converting import configurations_among
 from studio.text import plural
 from studio.ui.draft import inspected, read_draft
 from studio.ui.page import Page, action, in_background
-from studio.ui.views import captions, conversations
+from studio.ui.views import captions, conversations, labelling
 from studio.ui.views.examples import listing_view
 from studio.ui.views.named import current_dataset, named_dataset
 
@@ -50,6 +51,7 @@ def view(page: Page) -> dict[str, Any]:
         "report": None,
         "editable": False,
         "talk": None,
+        "labelling": False,
         "own_names": own_names,
         "captioning_note": captions.progress_note(page),
         "input_zones": _input_zones(None),
@@ -69,7 +71,9 @@ def view(page: Page) -> dict[str, Any]:
         "offer": inspecting and inspecting.error and page.studio.datasets.offer(draft.dataset),
         "orphans": report.orphans[:ORPHANS_OFFERED] if isinstance(report, PictureReport) else [],
     }
-    if isinstance(report, Listing):
+    if isinstance(report, ObjectReport) and report.entries:
+        shown |= labelling.view(page, draft.dataset, report)
+    elif isinstance(report, Listing):
         shown["input_zones"] = _input_zones(report.editing)
         shown |= listing_view(page, report, getattr(draft.settings, "resolution", None) or 1024)
     if isinstance(report, PictureReport):
@@ -247,6 +251,8 @@ def exchange(page: Page, other: str, dataset: str = "", created: float | None = 
 @action
 def undo(page: Page, dataset: str = "", created: float | None = None) -> None:
     undone, page.state.seen = current_dataset(page, dataset, created).undo(), ""
+    if undone["op"] == "boxes":  # it may be of another photo, and should be seen to happen
+        page.state.item, page.state.page = undone["key"], -1
     page.say(f"Undone: {_edit_name(undone, next(iter(page.site.last_reports.values()), None))}.")
 
 
