@@ -22,8 +22,8 @@ class Features:
         self._folder = folder
 
     def _path(self, picture: Picture, view: View) -> Path:
-        # Views that hide nothing keep the names that earlier releases cached them under.
-        fields = {name: value for name, value in vars(view).items() if value or name != "painted"}
+        # Plain views keep the names that earlier releases cached them under.
+        fields = {name: value for name, value in vars(view).items() if value or name == "colours"}
         return self._folder / f"{digest_of(picture.identity, fields)[:32]}.safetensors"
 
     @torch.no_grad()

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from studio.data.objects.inspect import ObjectReport, inspect_objects
 from studio.data.objects.sample import write_sample
+from studio.data.report import some
 from studio.data.snapshot import write_examples
 from studio.data.source import Source
 from studio.data.survey import Fit, Survey
 from studio.engine import memory
-from studio.engine.contract import Context, ExportFormat, Review, Score, Task, Welcome
+from studio.engine.contract import Context, ExportFormat, Recommendation, Review, Score, Task, Welcome
 from studio.engine.trial import Trial
 from studio.errors import InputError
 from studio.home import Workspace
@@ -21,14 +25,19 @@ from studio.models.adapter_spec import AdapterSpec
 from studio.models.pretrained import ModelInfo, look_up
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe, epoch_plot, epochs_of, note_download
-from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, DetectOptions, DetectSettings
+from studio.recipes.detect.regions import merged, reach_of
+from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, FRESH_VIEWS, DetectOptions, DetectSettings
 from studio.runs.choice import Criterion
 from studio.runs.curves import Plot, series
 from studio.runs.folder import Run
+from studio.runs.verdict import Verdict
+from studio.text import plural
 
 if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
+FEW_PRESET, _FEW_PHOTOS = "detect-few", 15
+_NARROWEST_REGION = 3  # objects across, of which the strip along each edge takes one
 _OBJECT_PIXELS = 22  # nearly three of the head's cells
 _RUNTIME_BYTES = int(0.55e9)
 _USUAL_SIDE = 800  # of a pretrained layer, for a rough count of an adapter
@@ -37,16 +46,59 @@ _BYTES_A_COORDINATE = 250  # outlines are held as Python lists, in several copie
 _BYTES_A_PIXEL = {"cached": 250, "frozen": 700, "trained": 2300}
 
 
+def _labelled(report: ObjectReport) -> int:
+    return len(report.training) + len(report.held_out)
+
+
+def _smallest(report: ObjectReport, settings: DetectSettings) -> float:
+    """The report passes over the rare classes, which pasting lets the model learn too."""
+    if not settings.pastes:
+        return report.smallest
+    sizes = defaultdict(list)
+    for photo in report.training:
+        for instance in photo.finished_objects:
+            sizes[instance.label].append(math.sqrt(instance.area) / max(photo.picture.size))
+    return min((median(each) for each in sizes.values() if len(each) > 1), default=report.smallest)
+
+
 def resolution_for(report: ObjectReport | None, settings: DetectSettings) -> int:
     if settings.resolution or not (report and report.training):
         return settings.resolution or settings.tile
     native = max(max(photo.picture.size) for photo in report.training)
-    return math.ceil(min(max(_OBJECT_PIXELS / report.smallest, 320), native, 2048) / 32) * 32
+    return math.ceil(min(max(_OBJECT_PIXELS / _smallest(report, settings), 320), native, 2048) / 32) * 32
 
 
 def _shape(report: ObjectReport | None) -> float:
     """The squarest photo's shorter side over its longer."""
     return max((min(p.picture.size) / max(p.picture.size) for p in report.training), default=1) if report else 1
+
+
+def _cached_bytes(report: ObjectReport, settings: DetectSettings) -> int:
+    side, tile = resolution_for(report, settings), settings.tile
+    sides = side, side * _shape(report)
+    counts = [math.ceil((s / tile - 0.25) / 0.75) if s > tile else 1 for s in sides]  # tiles overlap by a quarter
+    photo = math.prod(count * min(s, tile) for count, s in zip(counts, sides, strict=True))
+    photos = len(report.training)
+    views = max(photos, settings.total_views) if settings.total_views else settings.views * photos * math.prod(counts)
+    views += 0 if report.held_out or settings.confidence else FRESH_VIEWS
+    view = math.prod(min(s, settings.training_tile) for s in sides)
+    # Every photo is also seen plainly: to be scored, or to have its labels checked.
+    return int(12 * (views * view + (_labelled(report) + len(report.test)) * photo))
+
+
+def _narrow_regions(report: ObjectReport) -> list[str]:
+    """The photos with a region that shows the model little but its labelled objects."""
+    if not (partly := [photo for photo in report.training if not photo.finished]):
+        return []
+    reach = reach_of((photo.finished_instances, photo.picture.size) for photo in report.training)
+    return [
+        photo.key
+        for photo in partly
+        if any(
+            min(right - left, bottom - top) < _NARROWEST_REGION * reach * max(photo.picture.size)
+            for left, top, right, bottom in merged(photo.regions)
+        )
+    ]
 
 
 def _pretrained(settings: DetectSettings) -> ModelInfo:
@@ -74,14 +126,14 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
     settings = DetectSettings
     apply_options = DetectOptions
     criterion = Criterion("map", lower_is_better=False, label="The held-out mAP", margin=0)
-    inspected_settings = frozen_settings = ("held_out",)
+    inspected_settings = frozen_settings = ("held_out", "hold_out_from")
     trial = Trial(
         "picture", ("picture", "table"), label="Photo", button="Count", hint="Drop photos here, or a folder or a ZIP."
     )
     welcome = Welcome(
         "Teach a model to find and count things",
-        "Drop labelled photos, as a folder or a ZIP",
-        "COCO, YOLO, Pascal VOC or LabelMe, or CVAT's XML or Label Studio's JSON, with the photos.",
+        "Drop photos, as a folder or a ZIP",
+        "Label them here, or bring their labels: COCO, YOLO, Pascal VOC, LabelMe, CVAT or Label Studio.",
         "My photos",
     )
     scores: ClassVar[Mapping[str, Score]] = {
@@ -93,7 +145,10 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
     baselines: ClassVar[Mapping[str, str]] = {"test_{}": "on the test set"}
 
     def suits(self, survey: Survey) -> Fit:
-        return Fit.SURELY if survey.has_boxes and survey.pictures else Fit.NOT
+        if survey.has_boxes and survey.pictures:
+            return Fit.SURELY
+        # Bare photos can be labelled here. Those with a text each are captioned, and meant for another recipe.
+        return Fit.POSSIBLY if len(survey.pictures) > 2 * len(survey.texts) else Fit.NOT
 
     def pretrained(self, settings: DetectSettings, training: bool = True) -> dict[str, str]:
         if settings.model.startswith(CUSTOM):
@@ -104,7 +159,28 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         write_sample(folder, progress)
 
     def inspect(self, source: Source, settings: DetectSettings, progress: Progress) -> ObjectReport:
-        return inspect_objects(source, settings.held_out, progress)
+        report = inspect_objects(source, settings.held_out, progress)
+        if settings.held_out is None and report.held_out and _labelled(report) < settings.hold_out_from:
+            return inspect_objects(source, 0, progress)
+        return report
+
+    def split_sizes(self, report: ObjectReport, settings: DetectSettings) -> tuple[int, int]:
+        photos = len(report.training)
+        return photos and max(photos, settings.total_views or 0), len(report.held_out)
+
+    def recommend(self, report: ObjectReport | None, fitting: Collection[str]) -> Recommendation | None:
+        if report and 0 < _labelled(report) <= _FEW_PHOTOS and FEW_PRESET in fitting:
+            return Recommendation(FEW_PRESET, "Only a few photos are labelled, and this preset makes the most of them.")
+        return None
+
+    def verdict(self, run: Run) -> Verdict:
+        verdict, scores = super().verdict(run), self.evaluations(run)
+        if verdict.kind != "unproven" or scores.get(0):
+            return verdict
+        if tested := [row["test_map50"] for row in scores.values() if "test_map50" in row]:
+            said = f"Its mAP50 there is {tested[-1]:.2f}. No other photo was held out to compare before and after."
+            return replace(verdict, title="Scored only on the test set", message=said)
+        return replace(verdict, message="No photo was held out and scored. Check its counts on new photos.")
 
     def savings(self, settings: DetectSettings) -> list[dict[str, Any]]:
         return memory.smaller_batches(settings) if settings.caches else super().savings(settings)
@@ -117,7 +193,8 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         if not (model and model.parameters):
             return None
         side, shape = resolution_for(report, settings), _shape(report)
-        pixels = settings.at_once * min(side, settings.tile) * min(side * shape, settings.tile)
+        view, tile = (min(side, most) * min(side * shape, most) for most in (settings.training_tile, settings.tile))
+        pixels = max(settings.at_once * view, tile)
         through_backbone = settings.adapt == "full" or (settings.adapt, settings.model) == ("lora", DENSE)
         each = _BYTES_A_PIXEL["cached" if settings.caches else "trained" if through_backbone else "frozen"]
         points = sum(len(ring) for p in report.entries for t in p.instances for ring in t.outline) if report else 0
@@ -150,25 +227,27 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
             )
 
     def review(self, report: ObjectReport | None, settings: DetectSettings, device: DeviceInfo | None) -> Review:
-        review = Review(report.refusals(settings.held_out) if report else [])
+        review = self.reviewed(report, settings.held_out)
         if settings.adapter != "lora" and settings.adapt != "lora":
             review.warnings.append(f"The setting 'adapter' has no effect while 'adapt' is {settings.adapt}, not lora.")
         if report and report.training:
             for part, photos in (("training", report.training), ("held-out", report.held_out)):
-                if all(instance.crowd for photo in photos for instance in photo.instances):
+                if photos and not any(photo.finished_objects for photo in photos):
                     review.errors.append(f"No {part} photo has a labelled object. Add photos, or hold out others.")
+            if narrow := _narrow_regions(report):
+                review.warnings.append(
+                    f"A finished region is only a few objects wide in {some(narrow)}. The strip along its edge is not "
+                    "learnt as background, so finish a larger one."
+                )
+            if settings.total_views:
+                views = self.split_sizes(report, settings)[0]
+                review.facts["Examples"] = f"{plural(views, 'varied view')} of {plural(len(report.training), 'photo')}"
         try:
             self._review_model(review, report, settings)
         except InputError as error:
             review.errors += error.problems
         if report and settings.caches:
-            views = settings.views * len(report.training) + len(report.held_out) + len(report.test)
-            side, shape = resolution_for(report, settings), _shape(report)
-            covered = [
-                settings.tile * math.ceil((s / settings.tile - 0.25) / 0.75) if s > settings.tile else s
-                for s in (side, side * shape)
-            ]
-            review.disk_bytes = int(12 * views * math.prod(covered))  # tiles overlap by a quarter
+            review.disk_bytes = _cached_bytes(report, settings)
         if device:
             memory.note_memory(review, self.memory(report, settings, device), settings, device, "tile")
         return review
@@ -182,10 +261,10 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
     def loads_in(self, settings: DetectSettings) -> str:
         if settings.model.startswith(CUSTOM):
             return "your own module"
-        return f"{'Diptych' if settings.model == DENSE else 'transformers'} and onnxruntime"
+        return f"{'PyTorch' if settings.model == DENSE else 'transformers'} and onnxruntime"
 
     def formats(self, settings: DetectSettings) -> list[ExportFormat]:
-        loader = "Diptych's DenseDetector.load" if settings.model == DENSE else "AutoModelForObjectDetection"
+        loader = "the PyTorch code that comes with it" if settings.model == DENSE else "AutoModelForObjectDetection"
         custom = settings.model.startswith(CUSTOM)
         about = f"With its configuration and class names, for {'your own module' if custom else loader}."
         how = "For onnxruntime, without PyTorch. Pixels go in, and boxes come out."

@@ -7,6 +7,8 @@ from studio.settings import MAX_FACTOR, MAX_HELD_OUT, LoraSettings, RunSettings,
 
 DENSE, CUSTOM = "dense", "own:"
 USUAL_CONFIDENCE = 0.4
+FRESH_VIEWS = 16
+"""With no photo held out, the confidences are chosen on so many views that were not trained on."""
 CUSTOM_DETECTORS: dict[str, Callable[[int], Any]] = {}
 
 
@@ -57,11 +59,37 @@ class DetectSettings(RunSettings):
         affects=("pace", "loss_scale"),
     )
     tile: int = setting(640, "Tile", "Larger photos are seen in pieces of this size.", ge=64, le=16_384, multiple_of=32)
+    view_size: int | None = setting(
+        None,
+        "View size",
+        "Training sees random pieces of at most this size. Empty: a tile.",
+        ge=64,
+        le=16_384,
+        multiple_of=32,
+        affects=("pace",),
+    )
     masks: bool = setting(True, "Outlines", "Learn outlines too, where the labels have them.", affects=("loss_scale",))
     flips: Literal["none", "sideways", "both"] = setting("sideways", "Flips", "both suits photos taken from above.")
+    quarter_turns: bool = setting(
+        False, "Quarter turns", "With flips set to both, photos are also turned on their side."
+    )
     scale_jitter: float = setting(0.15, "Scale jitter", "Photos are enlarged or shrunk by up to this.", ge=0, le=0.75)
     colour_jitter: float = setting(0.2, "Colour jitter", "The same for brightness, contrast and colour.", ge=0, le=0.9)
+    tint_jitter: float = setting(0.0, "Tint jitter", "The same for red, green and blue, each alone.", ge=0, le=0.9)
+    pastes: int = setting(
+        0, "Pasted objects", "Up to so many are pasted into each view, of every class alike.", ge=0, le=100
+    )
+    backgrounds: float = setting(
+        0.0, "Recoloured backgrounds", "The share of views whose background gets another colour.", ge=0, le=1
+    )
     views: int = setting(4, "Cached views", "Augmented versions of each photo, with a frozen backbone.", ge=1, le=64)
+    total_views: int | None = setting(
+        None,
+        "Views in all",
+        "Shared among the photos, as the examples of an epoch. When set, it replaces views.",
+        ge=1,
+        le=100_000,
+    )
     confidence: float | None = setting(
         USUAL_CONFIDENCE,
         "Confidence",
@@ -73,8 +101,11 @@ class DetectSettings(RunSettings):
         None,
         "Held out",
         "Photos to validate on, if the dataset has no set for it. Empty: a tenth.",
-        ge=1,
+        ge=0,
         le=MAX_HELD_OUT,
+    )
+    hold_out_from: int = setting(
+        1, "Hold out from", "With fewer labelled photos than this, no tenth is held out.", ge=1, le=MAX_HELD_OUT
     )
     preview_count: int = setting(4, "Previews", "Held-out photos drawn at each preview.", ge=0, le=1000)
 
@@ -84,6 +115,15 @@ class DetectSettings(RunSettings):
     @property
     def caches(self) -> bool:
         return self.model == DENSE and self.adapt == "frozen"
+
+    @property
+    def training_tile(self) -> int:
+        return min(self.tile, self.view_size or self.tile)
+
+    @property
+    def turns(self) -> bool:
+        """What has a right way up is not laid on its side either."""
+        return self.quarter_turns and self.flips == "both"
 
 
 class DetectOptions(Settings):

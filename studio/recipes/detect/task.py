@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -19,10 +18,8 @@ from studio.data.objects.draw import drawn
 from studio.data.objects.model import Box, Instance
 from studio.data.pictures.decode import decode
 from studio.data.pictures.model import Picture
-from studio.data.snapshot import kept_picture
 from studio.engine.contract import Context, Draw, Loss, ParameterGroup, Task
 from studio.engine.devices import DTYPES
-from studio.engine.schedule import derive_seed
 from studio.errors import StudioError
 from studio.files import safe_name, staged, unused_path
 from studio.models.blocks import checkpoint_blocks, repeated_blocks, to_device
@@ -30,24 +27,20 @@ from studio.models.detection import exports
 from studio.models.detection.boxes import suppress
 from studio.models.detection.detector import Detector, Found, Target
 from studio.models.pretrained import weights_fingerprint, with_weights
-from studio.recipes.common import adapter_groups, write_card
+from studio.recipes.common import adapter_groups
 from studio.recipes.detect import counting, examples, showing
+from studio.recipes.detect.augmenting import TrainingViews
 from studio.recipes.detect.building import build_detector
 from studio.recipes.detect.disputes import Compared, find_disputes
 from studio.recipes.detect.features import Features, as_input
+from studio.recipes.detect.photos import Photo, read_photos
 from studio.recipes.detect.scoring import Confidence, Judged, Scored, by_class, instances_of, score
 from studio.recipes.detect.settings import DENSE, USUAL_CONFIDENCE, DetectOptions, DetectSettings
-from studio.recipes.detect.views import Size, View, augmented, scaled_to, tiles
+from studio.recipes.detect.trained_on import write_trained_on
+from studio.recipes.detect.views import View, scaled_to, tiles
 from studio.runs.disputes import write_disputes
 
 Batch = tuple[list[Tensor], list[Target]]
-
-
-@dataclass(frozen=True, eq=False)
-class Photo:
-    picture: Picture
-    instances: list[Instance]
-    scaled: Size
 
 
 def _joined(pieces: Sequence[tuple[View, Box, Found]]) -> Found:
@@ -70,9 +63,8 @@ class DetectTask(Task):
         self.context, self.settings, self.progress = context, context.settings, context.progress
         data, self.resolution = read_parts(context.run.data), self.settings.resolution or self.settings.tile
         self.classes: list[str] = data["classes"]
-        self.training, self.held_out, self.test = (
-            [*map(self._photo, data[p])] for p in ("training", "held_out", "test")
-        )
+        self.training, self.held_out, self.test = read_photos(data, context.run.data, self.resolution)
+        self.views = TrainingViews(self.training, self.settings)
         self.outlines = self.settings.masks and any(
             instance.outline and not instance.crowd for photo in self.training for instance in photo.instances
         )
@@ -80,11 +72,6 @@ class DetectTask(Task):
         self._judged: tuple[list[Judged], Scored] | None = None
         self._unscored: dict[int | None, dict[str, float]] = {}
         """The confidences of checkpoints at which the run was not scored."""
-
-    def _photo(self, stored: dict[str, Any]) -> Photo:
-        picture = kept_picture(stored["picture"], self.context.run.data)
-        instances = [Instance(**instance | {"box": tuple(instance["box"])}) for instance in stored["things"]]
-        return Photo(picture, instances, scaled_to(picture.size, self.resolution))
 
     @cached_property
     def detector(self) -> Detector:
@@ -98,17 +85,12 @@ class DetectTask(Task):
         backbone = weights_fingerprint(with_weights(self.settings.backbone, self.progress))
         return Features(self.context.workspace.cache / "features" / backbone)
 
-    def _augmented(self, photo: Photo, seed: int, turn: int) -> View:
-        return augmented(photo.scaled, self.settings, seed, turn).without_ignored(photo.instances, photo.picture.size)
+    def _tiles(self, photos: Sequence[Photo]) -> list[tuple[Photo, View]]:
+        return [(photo, view) for photo in photos for view, _ in photo.tiles(self.settings.tile)]
 
-    def _cached_views(self, photo: Photo) -> list[View]:
-        count = self.settings.views * len(tiles(photo.scaled, self.settings.tile))
-        seeds = (derive_seed(photo.picture.identity, turn) for turn in range(count))
-        return [self._augmented(photo, seed, turn) for turn, seed in enumerate(seeds)]
-
-    def _cache(self, training: Sequence[Photo], scored: Sequence[Photo]) -> None:
-        views = [(photo, view) for photo in training for view in self._cached_views(photo)]
-        views += [(photo, view) for photo in scored for view, _ in tiles(photo.scaled, self.settings.tile)]
+    def _cache(self, views: Sequence[tuple[Photo, View]]) -> None:
+        if not self.settings.caches:
+            return
         # All at once: made one by one between large batches, these small tensors would pin gigabytes of freed memory.
         self._targets |= {pair: self._target(*pair) for pair in views}
         wanted = [(photo.picture, view) for photo, view in views]
@@ -118,13 +100,15 @@ class DetectTask(Task):
         self.context.run.write_log(f"Computed the features of {made:,} views; the rest were cached")
 
     def prepare(self) -> Sequence[Hashable]:
+        examples = self.views.examples
         if self.settings.caches:
-            self._cache(self.training, self.held_out)
+            views = [(photo, view) for index, photo in enumerate(examples) for view in self.views.cached(index)]
+            self._cache(views + self._tiles(self.held_out))
         checkpoint_blocks(self.blocks(), self.settings.checkpointed)
-        return [tiles(photo.scaled, self.settings.tile)[0][0].canvas for photo in self.training]
+        return [self.views.canvas(photo) for photo in examples]
 
     def cost(self, index: int) -> float:
-        return math.prod(self.training[index].scaled) + len(self.training[index].instances)
+        return math.prod((photo := self.views.examples[index]).scaled) + len(photo.instances)
 
     @cached_property
     def usual_count(self) -> float:
@@ -163,15 +147,7 @@ class DetectTask(Task):
         return [to_device(tensor, device) for tensor in inputs], targets
 
     def batch(self, draws: Sequence[Draw]) -> Batch:
-        wanted = []
-        for draw in draws:
-            photo = self.training[draw.index]
-            if self.settings.caches:
-                views = self._cached_views(photo)
-                wanted.append((photo, views[draw.seed % len(views)]))
-            else:
-                wanted.append((photo, self._augmented(photo, draw.seed, draw.seed)))
-        return self._batch(wanted)
+        return self._batch([self.views.drawn(draw) for draw in draws])
 
     def loss(self, batch: Batch) -> Loss:
         result = self.detector.run(*batch, find=False)
@@ -183,7 +159,7 @@ class DetectTask(Task):
         judged, count = [], 0.0
         for photo in self.progress.each("Scoring held-out photos", photos):
             pieces = []
-            for view, own in tiles(photo.scaled, self.settings.tile):
+            for view, own in photo.tiles(self.settings.tile):
                 result = self.detector.run(*self._batch([(photo, view)]), find=True)
                 if result.losses["loss"].isfinite():
                     pieces.append((view, own, result.found[0]))
@@ -197,11 +173,21 @@ class DetectTask(Task):
             truth = [instance.moved(across, down) for instance in photo.instances]
             judged.append(Judged(photo.scaled, truth, _joined(pieces) if pieces else nothing))
         if not count:
-            why = "gave a NaN for every held-out photo. Lower 'lr'" if photos else "has no held-out photo to go by"
-            raise StudioError(f"Validation {why}.")
+            raise StudioError("Validation gave a NaN for every held-out photo. Lower 'lr'.")
         return judged, {f"val_{name}": total / count for name, total in sums.items()}
 
+    def _judge_fresh_views(self) -> list[Judged]:
+        self._cache(self.views.fresh)
+        judged = []
+        for photo, view in self.progress.each("Choosing the confidences", self.views.fresh):
+            [found] = self.detector.run(self._batch([(photo, view)])[0], None, find=True).found
+            found = Found(found.boxes.float().cpu(), found.scores.float().cpu(), found.labels.cpu())
+            judged.append(Judged(view.canvas, view.objects(photo.instances, photo.picture.size), found))
+        return judged
+
     def evaluate(self) -> dict[str, float]:
+        if not self.held_out:  # figures of the training photos would pass for proof
+            return {}
         judged, losses = self._judge(self.held_out)
         chosen = {} if self.settings.confidence else counting.choose_confidences(judged, self.classes)
         self._judged = judged, score(judged, self.classes, self.settings.confidence or chosen)
@@ -214,10 +200,11 @@ class DetectTask(Task):
         step, scores = self.loaded_step, self.context.run.metrics.evaluations()
         if step is not None and (recorded := counting.from_figures(scores.get(step, {}), self.classes)):
             return recorded
-        if step not in self._unscored:
-            if self.settings.caches:
-                self._cache([], self.held_out)
-            self._unscored[step] = counting.choose_confidences(self._judge(self.held_out)[0], self.classes)
+        if step is None or step not in self._unscored:  # None stands for weights that are still training
+            if self.held_out:
+                self._cache(self._tiles(self.held_out))
+            judged = self._judge(self.held_out)[0] if self.held_out else self._judge_fresh_views()
+            self._unscored[step] = counting.choose_confidences(judged, self.classes)
         return self._unscored[step]
 
     def search(
@@ -225,12 +212,11 @@ class DetectTask(Task):
     ) -> Iterator[list[Instance]]:
         """What it finds in the whole of each, in the picture's own pixels. A second search reuses cached features."""
         photos = [Photo(picture, [], scaled_to(picture.size, self.resolution)) for picture in pictures]
-        if self.settings.caches:
-            self._cache([], photos)
+        self._cache(self._tiles(photos))
         for photo in self.progress.each(phase, photos):
             pieces = [
                 (view, own, found)
-                for view, own in tiles(photo.scaled, self.settings.tile)
+                for view, own in photo.tiles(self.settings.tile)
                 for found in self.detector.run(self._batch([(photo, view)])[0], None, find=True).found
             ]
             across, down = (old / new for old, new in zip(photo.picture.size, photo.scaled, strict=True))
@@ -249,12 +235,16 @@ class DetectTask(Task):
         self._list_disputes()
         if not any(not instance.crowd for photo in self.test for instance in photo.instances):
             return {}
-        if self.settings.caches:
-            self._cache([], self.test)
+        self._cache(self._tiles(self.test))
         figures = score(self._judge(self.test)[0], self.classes, self.confidences()).figures
         return {f"test_{name}": value for name, value in figures.items()}
 
     def preview(self, folder: Path) -> dict[str, float]:
+        if not self.held_out:
+            if photos_shown := self.training[: self.settings.preview_count]:
+                found = self.search([photo.picture for photo in photos_shown], self.confidences(), "Drawing previews")
+                write_trained_on(self.context.run, folder, self.classes, [*zip(photos_shown, found, strict=True)])
+            return {}
         if not self._judged:
             self.evaluate()
         assert self._judged
@@ -263,18 +253,18 @@ class DetectTask(Task):
         return {}
 
     def export(self, format: str, precision: str, step: int, folder: Path) -> tuple[str, list[str]]:
-        photo, run = self.held_out[0], self.context.run
+        photo, run = (self.held_out or self.training)[0], self.context.run
         probe = as_input([tiles(photo.scaled, self.settings.tile)[0][0].pixels(photo.picture.load())]).contiguous()
         facts: dict[str, Any] = {"classes": self.classes, "resolution": self.resolution}
         facts |= {"confidence": self.settings.confidence or USUAL_CONFIDENCE, "confidences": self.confidences()}
         facts["canvas"] = [probe.shape[3], probe.shape[2]]
+        facts["scale"] = self.resolution / median(max(one.picture.size) for one in self.training)
         if format == "onnx":
             checks = exports.write_onnx(self.detector, folder / (name := f"{run.name}.onnx"), facts, probe)
         else:
             name = f"{run.name}-detector"
             checks = exports.write_safetensors(self.detector, DTYPES[precision], folder / name, facts, probe)
-        example = examples.example(format, self.settings, name, facts)
-        write_card(self.context, step, folder, "An object detector.", example, checks)
+        examples.write_example(self.context, step, folder, format, name, facts, checks)
         return name, checks
 
     def _found_in(self, image: Image.Image, name: str, options: DetectOptions) -> list[Instance]:

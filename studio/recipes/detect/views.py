@@ -11,12 +11,16 @@ import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from studio.data.objects.masks import filled
-from studio.data.objects.model import Box, Instance
+from studio.data.objects.model import IGNORED, Box, Instance
 from studio.models.detection.detector import MASK, Target
+from studio.recipes.detect.collage import Background, Paste, rings_of, uncovered
+from studio.recipes.detect.regions import grown
 from studio.recipes.detect.settings import DetectSettings
 
 Size = tuple[int, int]
 _PADDING, _LEAST_VISIBLE, _OVERLAP = (124, 116, 104), 0.3, 0.25
+_BLUR = 2  # pixels
+WHOLE: tuple[Box, ...] = ((0, 0, 1, 1),)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,12 @@ class View:
     colours: tuple[float, ...] = ()
     painted: tuple[tuple[bool, tuple[float, ...]], ...] = ()
     """Rings on the scaled photo, in order, and whether each hides what is in it or shows it again."""
+    transposed: bool = False
+    """After the flips, with which it makes the quarter turns."""
+    background: Background | None = None
+    pasted: tuple[Paste, ...] = ()
+    tint: tuple[float, ...] = ()
+    """Factors for red, green and blue."""
 
     def without_ignored(self, instances: Sequence[Instance], size: Size) -> "View":
         """Hides the regions that count neither way, or any detector would learn that they are background."""
@@ -37,36 +47,58 @@ class View:
         painted = []
         for instance in sorted(instances, key=lambda instance: not instance.crowd):
             moved = instance.moved(self.scaled[0] / size[0], self.scaled[1] / size[1])
-            left, top, right, bottom = moved.box
-            rings = moved.outline or [(left, top, right, top, right, bottom, left, bottom)]
-            painted += [(instance.crowd, tuple(ring)) for ring in rings if len(ring) >= 6]
+            painted += [(instance.crowd, ring) for ring in rings_of(moved)]
         return replace(self, painted=tuple(painted))
 
-    def pixels(self, photo: Image.Image) -> torch.Tensor:
-        """As bytes, channels last."""
+    def without(self, boxes: Sequence[Box], size: Size) -> "View":
+        """Hides these parts of the photo, and the few pixels round them into which scaling blurs them."""
+        across, down = self.scaled[0] / size[0], self.scaled[1] / size[1]
+        hidden = (Instance(IGNORED, grown(box, 1 + _BLUR / across)).moved(across, down) for box in boxes)
+        return replace(self, painted=self.painted + tuple((True, rings_of(one)[0]) for one in hidden))
+
+    def image(self, photo: Image.Image) -> Image.Image:
         image = photo.resize(self.scaled, Image.Resampling.BILINEAR)
-        if self.painted:
-            pen = ImageDraw.Draw(hidden := Image.new("1", self.scaled))
-            for hides, ring in self.painted:
-                pen.polygon(ring, hides)
-            image.paste(_PADDING, mask=hidden)
+        pen = ImageDraw.Draw(hidden := Image.new("1", self.scaled))
+        for hides, ring in self.painted:
+            pen.polygon(ring, hides)
+        image = self.background.behind(image, hidden) if self.background else image
+        image.paste(_PADDING, mask=hidden)
         image = ImageOps.mirror(image) if self.flips[0] else image
         image = ImageOps.flip(image) if self.flips[1] else image
+        image = image.transpose(Image.Transpose.TRANSPOSE) if self.transposed else image
+        for paste in self.pasted:
+            paste.onto(image, self.corner)
         enhancers = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
         for enhancer, factor in zip(enhancers, self.colours, strict=False):
             image = enhancer(image).enhance(factor)
+        if self.tint:
+            image = image.point([min(255, round(value * factor)) for factor in self.tint for value in range(256)])
         (canvas := Image.new("RGB", self.canvas, _PADDING)).paste(image, self.corner)
-        return torch.from_numpy(np.array(canvas))
+        return canvas
 
-    def target(self, instances: Sequence[Instance], size: Size, classes: Sequence[str], outlines: bool) -> Target:
+    def pixels(self, photo: Image.Image) -> torch.Tensor:
+        """As bytes, channels last."""
+        return torch.from_numpy(np.array(self.image(photo)))
+
+    def placed(self, instance: Instance, size: Size) -> Instance:
+        """From a photo of this size onto the canvas."""
         scales = [(-1 if flip else 1) * new / old for flip, new, old in zip(self.flips, self.scaled, size, strict=True)]
-        shifts = [
-            at + side if flip else at for at, side, flip in zip(self.corner, self.scaled, self.flips, strict=True)
-        ]
-        moved = (instance.moved(*scales, *shifts) for instance in instances if not instance.crowd)
-        kept = [
+        corner = self.corner[::-1] if self.transposed else self.corner
+        shifts = [at + side if flip else at for at, side, flip in zip(corner, self.scaled, self.flips, strict=True)]
+        moved = instance.moved(*scales, *shifts)
+        return moved.transposed() if self.transposed else moved
+
+    def objects(self, instances: Sequence[Instance], size: Size) -> list[Instance]:
+        """Those that show on the canvas, the pasted ones included."""
+        moved = [self.placed(instance, size) for instance in instances if not instance.crowd]
+        for paste in self.pasted:
+            moved = [*uncovered(moved, paste.placed.box), paste.placed]
+        return [
             seen for instance in moved if (seen := instance.within(*self.canvas)).area > _LEAST_VISIBLE * instance.area
         ]
+
+    def target(self, instances: Sequence[Instance], size: Size, classes: Sequence[str], outlines: bool) -> Target:
+        kept = self.objects(instances, size)
         outlined = [index for index, instance in enumerate(kept) if outlines and instance.outline]
         masks = np.array([filled(kept[index].outline, kept[index].box, MASK, MASK) for index in outlined], bool)
         return Target(
@@ -96,11 +128,35 @@ def tiles(scaled: Size, tile: int) -> list[tuple[View, Box]]:
     return [(View(scaled, canvas, (-x, -y)), (x0, y0, x1, y1)) for (x, x0, x1), (y, y0, y1) in product(*axes)]
 
 
-def augmented(scaled: Size, settings: DetectSettings, seed: int, turn: int) -> View:
-    """Successive turns go through the flips, so that a few cached views have them all."""
-    random, canvas = Random(seed), canvas_for(scaled, settings.tile)
-    jittered = scaled_to(scaled, max(scaled) * (1 + random.uniform(-1, 1) * settings.scale_jitter))
-    x, y = (random.randint(*sorted((0, room - side))) for room, side in zip(canvas, jittered, strict=True))
+def windows(areas: Sequence[Box], scaled: Size) -> list[tuple[int, int, int, int]]:
+    """From shares of the photo to whole pixels: left, top, width and height."""
+    found = []
+    for left, top, right, bottom in areas:
+        x, y = math.floor(left * scaled[0]), math.floor(top * scaled[1])
+        found.append((x, y, math.ceil(right * scaled[0]) - x, math.ceil(bottom * scaled[1]) - y))
+    return found
+
+
+def training_canvas(scaled: Size, settings: DetectSettings, areas: Sequence[Box]) -> Size:
+    """One size for all of a photo's views, and no larger than its areas need."""
+    _, _, widths, heights = zip(*windows(areas, scaled), strict=True)
+    return canvas_for((max(widths), max(heights)), settings.training_tile)
+
+
+def augmented(scaled: Size, settings: DetectSettings, seed: int, turn: int, areas: Sequence[Box] = WHOLE) -> View:
+    """Of one of the areas. Successive turns go through the flips, so that a few cached views have them all."""
+    random, canvas = Random(seed), training_canvas(scaled, settings, areas)
+
+    def jitter(by: float) -> float:
+        return 1 + random.uniform(-1, 1) * by
+
+    jittered = scaled_to(scaled, max(scaled) * jitter(settings.scale_jitter))
     flips = settings.flips != "none" and turn % 2 == 1, settings.flips == "both" and turn % 4 > 1
-    view = View(jittered, canvas, (x, y), flips)
-    return replace(view, colours=tuple(1 + random.uniform(-1, 1) * settings.colour_jitter for _ in range(3)))
+    view = View(jittered, canvas, flips=flips, transposed=settings.turns and turn % 8 > 3)
+    choices = windows(areas, jittered)
+    x, y, width, height = random.choices(choices, [w * h for *_, w, h in choices])[0] if choices[1:] else choices[0]
+    left, top, right, bottom = map(round, view.placed(Instance("", (x, y, x + width, y + height)), jittered).box)
+    x, y = (random.randint(*sorted((0, spare))) for spare in (canvas[0] - right + left, canvas[1] - bottom + top))
+    colours = tuple(jitter(settings.colour_jitter) for _ in range(3))
+    tint = tuple(jitter(settings.tint_jitter) for _ in range(3)) if settings.tint_jitter else ()
+    return replace(view, corner=(x - left, y - top), colours=colours, tint=tint)
