@@ -7,11 +7,13 @@ The tests in tests/ui and tests/browser exercise all of them.
 """
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gradio import Blocks, networking, tunneling
+from gradio import Blocks, component_meta, networking, tunneling
 from gradio.context import LocalContext
 from gradio.renderable import Renderable
 from starlette.requests import HTTPConnection, Request
@@ -64,6 +66,16 @@ def close_tunnel(port: int) -> None:
 async def session_of(request: Request) -> str:
     """Of a call to a component's server function. An event listener finds the same in `request.session_hash`."""
     return str((await request.json()).get("session_hash", ""))
+
+
+@contextmanager
+def without_type_stubs() -> Iterator[None]:
+    """Gradio would write a .pyi file beside the source of each component that is defined, at every launch."""
+    write, component_meta.create_or_modify_pyi = component_meta.create_or_modify_pyi, lambda *_: None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        component_meta.create_or_modify_pyi = write
 
 
 def _render_and_keep_listeners(renderable: Renderable, *values: Any) -> None:

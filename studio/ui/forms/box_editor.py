@@ -1,34 +1,38 @@
-"""The box editor, as a Gradio component."""
+"""The box editor, as a Gradio component.
+
+Its value is one photo with its boxes, as `photo_value` in ui/views/labelling.py makes it, or None to hide it. A new
+value waits for a drag to end, and keeps the zoom if it is of the same photo.
+
+The event `edit` has the `dataset` and an `edit` for `Datasets.edit`, which the editor has already shown. The event
+`select` asks for another photo: the one with a `key`, the one a `step` away, or the one to label `after` this.
+
+Both are also DOM events, `boxes-edit` and `boxes-select`. The Data tab listens to those (static/labelling.js), because
+Gradio's queue would neither keep an edit ahead of a click on Propose nor send it again after a restart.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
+from studio.ui.gradio_internals import without_type_stubs
+
 _SOURCES = Path(__file__).parents[1] / "static" / "boxes"
 _SCRIPTS = ("edits", "viewport", "painter", "pictures", "pointer", "controls", "editor")
 
 
-class BoxEditor(gr.HTML):
-    """Its value is one photo with its boxes, as `photo_value` in ui/views/labelling.py makes it, or None to hide it.
+with without_type_stubs():
 
-    A new value waits for a drag to end, and keeps the zoom if it is of the same photo. The event `edit` has the
-    `dataset` and an `edit` for `Datasets.edit`, which the editor has already shown. The event `select` asks for
-    another photo: the one with a `key`, the one a `step` away, or the one to label `after` this.
+    class BoxEditor(gr.HTML):
+        def __init__(self, value: dict[str, Any] | None = None, **options: Any) -> None:
+            own = {
+                "html_template": (_SOURCES / "editor.html").read_text("utf-8"),
+                "js_on_load": "\n".join((_SOURCES / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
+            }
+            super().__init__(value, **options | own)
 
-    Both are also DOM events, `boxes-edit` and `boxes-select`. The Data tab listens to those (static/labelling.js),
-    because Gradio's queue would neither keep an edit ahead of a click on Propose nor send it again after a restart.
-    """
+        def postprocess(self, value: Any) -> Any:
+            return value
 
-    def __init__(self, value: dict[str, Any] | None = None, **options: Any) -> None:
-        own = {
-            "html_template": (_SOURCES / "editor.html").read_text("utf-8"),
-            "js_on_load": "\n".join((_SOURCES / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
-        }
-        super().__init__(value, **options | own)
-
-    def postprocess(self, value: Any) -> Any:
-        return value
-
-    def api_info(self) -> dict[str, Any]:
-        return {"type": "object"}
+        def api_info(self) -> dict[str, Any]:
+            return {"type": "object"}

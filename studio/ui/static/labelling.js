@@ -32,7 +32,17 @@ function showPhoto() {
   photoShown = showing;
   const photo = JSON.parse(sent);
   const unsaved = edits.filter(({ dataset }) => dataset === photo?.dataset).map(({ edit }) => edit);
+  const before = boxEditor().photo?.id;
   boxEditor().show(photo && { ...photo, unsaved, saving });
+  if (photo?.id !== before) showTile();
+}
+
+// Within the gallery only: scrollIntoView would take a phone's page away from the editor.
+function showTile() {
+  const tile = document.querySelector(".photos .tile.on");
+  if (!tile) return;
+  const [inner, outer] = [tile, tile.parentElement].map((part) => part.getBoundingClientRect());
+  tile.parentElement.scrollTop += Math.min(0, inner.top - outer.top) || Math.max(0, inner.bottom - outer.bottom);
 }
 
 // After each request, with the edits that went with it and the answer, if there was one.
@@ -63,9 +73,10 @@ document.addEventListener("boxes-mounted", () => {
 document.addEventListener("click", ({ target, detail }) => {
   // The tab's Undo takes back an edit that the editor's own steps may count on.
   if (target.dataset?.do === "data.undo") boxEditor()?.steps.forget();
-  if (!detail || !target.closest("[data-view=data_photos] button, [data-do='data.undo']")) return;
-  // After a click the keys are the editor's. On a phone this also brings the chosen photo into sight.
-  document.querySelector(".box-editor [tabindex]")?.focus({ preventScroll: !target.closest(".tile, .dispute") });
+  if (!detail || !target.closest("[data-view=data_photos] button, #checks .finding [data-set], [data-do='data.undo']")) return;
+  // After a click the keys are the editor's.
+  document.querySelector(".box-editor [tabindex]")?.focus({ preventScroll: true });
+  if (target.closest(".tile, .dispute, .finding")) document.querySelector(".box-editor").scrollIntoView({ block: "nearest" });
 });
 
 addEventListener("beforeunload", (event) => unsent.length && saveFailed && event.preventDefault());

@@ -12,7 +12,7 @@ from studio.data.objects.draw import colour
 from studio.data.objects.export import write_labels
 from studio.data.objects.inspect import ObjectReport, Photo
 from studio.data.objects.model import Box, Instance
-from studio.data.report import general_first
+from studio.data.report import Finding, general_first
 from studio.engine.worker import Job
 from studio.errors import InputError
 from studio.progress import Progress
@@ -30,10 +30,13 @@ _FIRST_SIZE = 1600
 _SPARE_COLOURS = 8  # for classes that the editor has added and the studio has not heard of yet
 
 
+def _problems(report: ObjectReport) -> list[Finding]:
+    """To be waiting for labels is no fault, and the gallery shows it already."""
+    return [finding for finding in report.findings if finding.severity != "note" and finding.kind != "unlabelled"]
+
+
 def _flagged(report: ObjectReport) -> set[str]:
-    """To be waiting for labels is no fault of a photo's."""
-    problems = (finding for finding in report.findings if finding.severity != "note" and finding.kind != "unlabelled")
-    return {key for finding in problems for key in finding.items}
+    return {key for finding in _problems(report) for key in finding.items}
 
 
 def _filters(report: ObjectReport) -> dict[str, list[Photo]]:
@@ -146,6 +149,7 @@ def view(page: Page, dataset: Dataset, report: ObjectReport) -> dict[str, Any]:
         "disputed": len(disputes),
         "findings": paged(general_first(report.findings), state.findings_page, FINDINGS_A_PAGE),
         "problems": sum(finding.severity != "note" for finding in report.findings),
+        "to_check": bool(_problems(report)),
         "illustrate": lambda finding: [],
     }
 

@@ -46,7 +46,7 @@ class Controls {
     pan: () => this.editor.use(this.editor.tool === "pan" ? "box" : "pan"),
     escape: () => this.editor.escape(),
     add: () => this.askName(""),
-    rename: () => this.askName(this.editor.label),
+    rename: () => this.askName(this.editor.chosenClass),
     close: () => this.askName(null),
     remove: () => {
       this.editor.editClasses({ remove: [this.naming] });
@@ -110,18 +110,20 @@ class Controls {
     if (!name || (naming && known && name !== naming && !confirm(`Merge “${naming}” into “${name}”?`))) return;
     if (naming && name !== naming) editor.editClasses({ rename: { [naming]: name } });
     else if (!known) editor.editClasses({ add: [name] });
-    editor.choose(name);
+    editor.label = name;
+    if (naming) editor.select(null);
+    else editor.choose(name);
     this.askName(null);
   }
 
   showClasses() {
-    const { photo, label, selected } = this.editor;
+    const { photo, chosenClass } = this.editor;
     const { classes, chip } = this.parts;
     while (classes.children.length > photo.classes.length) classes.lastChild.remove();
     photo.classes.forEach((name, index) => {
       const button = classes.children[index] ?? classes.appendChild(chip.content.firstElementChild.cloneNode(true));
       const [swatch, text, count] = button.children;
-      Object.assign(button, { title: name, ariaLabel: name, ariaPressed: name === (selected?.label ?? label) });
+      Object.assign(button, { title: name, ariaLabel: name, ariaPressed: name === chosenClass });
       button.dataset.label = text.textContent = name;
       swatch.style.background = photo.colours[index];
       swatch.textContent = index < 9 ? index + 1 : "";

@@ -58,6 +58,10 @@ class BoxEditor {
     this.spotlight = box;
   }
 
+  get chosenClass() {
+    return this.photo.classes.includes(this.selected?.label) ? this.selected.label : this.label;
+  }
+
   find(thing) {
     const same = (other) => sameThing(thing, other);
     return this.photo.boxes.find(same) ?? this.photo.proposals.find(same) ?? null;

@@ -1,5 +1,5 @@
 // A photo's labels, the edits that change them, and the edits that take those back.
-// An edit is the dataset's own (see docs/labelling.md), so what is shown before the studio answers is what it stores.
+// An edit is the dataset's own, so what is shown before the studio answers is what it stores.
 
 const hundredths = (value) => Math.round(value * 100) / 100;
 const sameBox = (a, b) => a.every((value, side) => Math.abs(value - b[side]) < 0.011);

@@ -42,10 +42,10 @@ class Painter {
     return [Math.max(left, Math.min(right, this.view.stage[0] - CROSS_RADIUS - 2)), Math.min(bottom, Math.max(top, CROSS_RADIUS + 2))];
   }
 
-  thing(pen, photo, thing, proposed, width = 1.5) {
+  thing(pen, photo, thing, proposed, width = 2) {
     const rect = rectOf(this.view.toStage(thing.box));
     pen.strokeStyle = pen.fillStyle = this.colourOf(photo, thing);
-    pen.lineWidth = width;
+    pen.lineWidth = Math.min(rect[2], rect[3]) < 24 ? width / 2 : width; // or the line would hide a small object
     pen.setLineDash(proposed ? [5, 4] : []);
     pen.strokeRect(...rect);
     pen.setLineDash([]);
@@ -74,7 +74,7 @@ class Painter {
       pen.rect(...rectOf(this.view.toStage(region)));
       pen.clip("evenodd");
     }
-    pen.fillStyle = "#0007";
+    pen.fillStyle = "#0006";
     pen.fillRect(...whole);
     pen.restore();
     for (const region of photo.regions) {
