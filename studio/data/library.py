@@ -9,8 +9,9 @@ import hashlib
 import io
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -45,11 +46,45 @@ Upload = tuple[str, Path]
 """A file's relative name as the user had it, and where its content is."""
 
 
+@dataclass(frozen=True)
+class _Stored:
+    """A record as it lies on disk. A page asks for it many times a second, and labelling makes it long."""
+
+    content: bytes
+    record: dict[str, Any]
+    digests: list[str]
+    """Of each entry of the history."""
+
+    @functools.cached_property
+    def version(self) -> str:
+        return hashlib.sha256("".join([str(self.record["created"]), *self.digests]).encode()).hexdigest()
+
+    @property
+    def ends_in_history(self) -> bool:
+        is_current = self.record.get("format") == FORMAT and list(self.record)[-1] == "history"
+        return is_current and self.content.endswith(b"}]}")
+
+    def extended(self, edit: Edit) -> "_Stored":
+        edit = json.loads(added := _encoded(edit))  # as it will be read after a restart
+        record = self.record | {"history": [*self.record["history"], edit]}
+        return _Stored(self.content[:-2] + b", " + added + b"]}", record, [*self.digests, digest_of(edit)])
+
+    def shortened(self) -> "_Stored | None":
+        *history, last = self.record["history"]
+        if not (history and self.content.endswith(end := b", " + _encoded(last) + b"]}")):
+            return None
+        return _Stored(self.content[: -len(end)] + b"]}", self.record | {"history": history}, self.digests[:-1])
+
+
 @functools.lru_cache(64)
-def _version(content: bytes) -> str:
-    """A page asks many times a second, and a bulk edit makes a record long."""
-    record = json.loads(content)
-    return digest_of(record["created"], record["history"])
+def _last_seen(path: Path) -> list[_Stored]:
+    """A place for one. Another process may write the file, so it counts only while the content is the same."""
+    return []
+
+
+def _encoded(value: Any) -> bytes:
+    # A file name that is not valid Unicode comes out as the JSON escape that reads back the same.
+    return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")
 
 
 class Dataset:
@@ -61,8 +96,21 @@ class Dataset:
         self.importing = FileLock(folder / "import.lock")
         """Held while files are added. So additions take turns, and a live one is not swept away."""
 
+    def _stored(self) -> _Stored | None:
+        seen = _last_seen(path := self.folder / RECORD)
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            content = path.read_bytes()
+            if not (stored := next((one for one in seen[:1] if one.content == content), None)):
+                record = json.loads(content.decode())
+                seen[:] = [stored := _Stored(content, record, [digest_of(entry) for entry in record["history"]])]
+            return stored
+        return None
+
     def record(self) -> dict[str, Any]:
-        return read_record(self.folder / RECORD, FORMAT)
+        """The entries of its history are shared with other callers, and must not be changed."""
+        if (stored := self._stored()) and stored.record.get("format") in range(FORMAT + 1):
+            return stored.record | {"history": list(stored.record["history"])}
+        return read_record(self.folder / RECORD, FORMAT)  # which says what is wrong
 
     def readable(self) -> bool:
         try:
@@ -72,8 +120,8 @@ class Dataset:
 
     def version(self) -> str:
         """Changes whenever the content does."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return digest_of(self.name, _version((self.folder / RECORD).read_bytes()), *stamp_of(self.proposals))
+        if (stored := self._stored()) and "created" in stored.record:
+            return digest_of(self.name, stored.version, *stamp_of(self.proposals))
         raise InputError(f"{self.name}/{RECORD} is missing or damaged.")
 
     def additions(self) -> list[Edit]:
@@ -97,6 +145,7 @@ class Dataset:
         with self.lock():
             record = self.record()
             yield record
+            record["history"] = record.pop("history")  # last, where `edit` can add to it
             # Without an indent, which makes writing a bulk edit ten times slower.
             write_json(self.folder / RECORD, record | {"format": FORMAT}, indent=None)
 
@@ -205,15 +254,33 @@ class Dataset:
                     return not self.record()["history"]
         return False
 
+    def _change_end(self, change: Callable[[_Stored], _Stored | None]) -> _Stored | None:
+        """Every drag of a box is an edit, and the others need not be encoded and decoded again for it.
+
+        Returns the record as it was, or None if this could not be done.
+        """
+        with self.lock():
+            if not ((before := self._stored()) and before.ends_in_history and (after := change(before))):
+                return None
+            with staged(self.folder / RECORD) as stage:
+                stage.write_bytes(after.content)
+            _last_seen(self.folder / RECORD)[:] = [after]
+        return before
+
     def edit(self, edit: Edit) -> None:
-        with self._changing() as record:
-            record["history"].append(edit)
+        if not self._change_end(lambda stored: stored.extended(edit)):
+            with self._changing() as record:
+                record["history"].append(edit)
 
     def undo(self) -> Edit:
-        with self._changing() as record:
-            if len(record["history"]) < 2:
-                raise InputError("There is nothing to undo.")
-            undone: Edit = record["history"].pop()
+        undone: Edit
+        if before := self._change_end(_Stored.shortened):
+            undone = before.record["history"][-1]
+        else:
+            with self._changing() as record:
+                if len(record["history"]) < 2:
+                    raise InputError("There is nothing to undo.")
+                undone = record["history"].pop()
         if undone["op"] == "add":
             remove(self.folder / "files" / undone["batch"])
         return undone

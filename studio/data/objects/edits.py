@@ -7,14 +7,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from studio.data import limits
 from studio.data.edits import EditKind
-from studio.data.objects.labelling import Labelling, Work, key_of, rounded
+from studio.data.objects.labelling import UNLABELLED, Labelling, Work, key_of, rounded
 from studio.data.objects.model import BACKGROUND, IGNORED, Box, Instance
 from studio.data.objects.photo import Photo
 from studio.data.report import Edit, some
 from studio.errors import InputError
 
 LONGEST_NAME, MOST_REGIONS = 100, 200
-_UNLABELLED = "unlabelled"
 
 
 def _class_name(text: str, state: Labelling) -> str:
@@ -42,11 +41,6 @@ def _inside(box: Box, photo: Photo, what: str) -> Box:
             "Give its left, top, right and bottom, in pixels."
         )
     return inside
-
-
-def _basis(imported: Photo) -> str:
-    """Tells whether the label files have changed since an edit."""
-    return imported.identity[:12] if imported.finished or imported.instances else _UNLABELLED
 
 
 class NamedBox(BaseModel):
@@ -114,7 +108,7 @@ class Boxes(EditKind):
         }
         # Only the fields that were given are replaced, which keeps the record short.
         given = {name: value for name, value in changes.items() if name in self.model_fields_set}
-        return given | {"pins": [[_basis(state.imported[photo.key]), photo.picture.digest]]}
+        return given | {"pins": [[state.basis(photo.key), photo.picture.digest]]}
 
     def is_idle(self) -> bool:
         lists = self.add or self.remove or self.reject or self.restore
@@ -129,19 +123,19 @@ class Boxes(EditKind):
 
     def _change(self, photo: str, basis: str, state: Labelling) -> None:
         work, imported = state.changing(photo), state.imported[photo]
-        if basis == _UNLABELLED and imported.assumed_empty and not work.edited:
-            work.finished = False  # YOLO labels that came later for other photos say nothing of this one
+        if basis == UNLABELLED and not imported.instances and not work.edited:
+            work.finished = False  # an export that came later and has nothing for this photo does not finish it
         work.edited = True
-        gone = [(one.label, one.box) for one in self.remove]
-        new = {(one.label, one.box): one for one in self.add}
-        missed = [key[1] for key in gone if key not in work.boxes]
-        for key in gone:
-            work.boxes.pop(key, None)
-            work.added.pop(key, None)
-        if basis != _basis(imported) and imported.instances:
+        outdated = bool(imported.instances) and basis != state.basis(photo)
+        new, missed = {(one.label, one.box): one for one in self.add}, []
+        for key in ((one.label, one.box) for one in self.remove):
+            if not work.boxes.pop(key, None):
+                missed.append(key)
+            if work.added.pop(key, None) is not None and outdated:
+                work.reinstate(key[1])
+        if outdated:
             work.outdated = True
-            # A moved box is one object, which must not take a neighbour with it.
-            work.overrule(missed or ([] if gone else [box for _, box in new]))
+            work.overrule([*missed, *new])
         for key, one in new.items():
             work.boxes[key] = (Instance(one.label, one.box, one.outline or (), one.crowd),)
             work.added[key] = one.by

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import PurePosixPath
 
@@ -40,8 +40,8 @@ class Imported:
     formats: list[str]
     left_out: set[str]
     """The pictures that are not among the photos."""
-    replayed: Labelling | None = None
-    """What the last inspection's edits made of it. The next most often has those and one more."""
+    replayed: list[Labelling] = field(default_factory=list)
+    """What the edits of the last few inspections made of it. The next most often has one edit more, or one less."""
 
 
 def _finished_regions(labels: Sequence[Labels], size: tuple[int, int]) -> list[Box] | None:
@@ -123,7 +123,7 @@ def _read(source: Source, progress: Progress, worked_on: Collection[str]) -> Imp
     if not (gathered.pictures or gathered.labels or gathered.findings):
         raise InputError(f"There are no photos in {source.name}. Diptych reads photos, with labels in {FORMATS_READ}.")
     with closing(Memo(source.cache, source.read_only)) as memo:
-        photos = _photos(gathered, measurer := Measurer(memo, progress, source.kept), source, worked_on)
+        photos = _photos(gathered, measurer := Measurer(memo, progress), source, worked_on)
         # By the files' boxes and not the edited ones, so that a correction moves no photo across the split.
         _group(sorted(photos, key=lambda photo: photo.waiting), measurer)
     labelled = [photo for photo in photos if photo.trainable] or photos

@@ -9,7 +9,7 @@ from statistics import median
 
 from studio.data.listing import histogram, spare_copies
 from studio.data.objects.imported import Imported, imported
-from studio.data.objects.labelling import Labelling
+from studio.data.objects.labelling import Labelling, renamed
 from studio.data.objects.photo import Photo
 from studio.data.objects.proposals import show_proposals
 from studio.data.objects.report import ObjectReport
@@ -23,17 +23,19 @@ from studio.text import plural
 __all__ = ["FEWEST_OF_A_CLASS", "MOST_HELD_OUT", "ObjectReport", "Photo", "inspect_objects"]
 
 MOST_HELD_OUT, FEWEST_OF_A_CLASS = 100, 10
+_STATES_KEPT = 16
 
 
 def _replayed(read: Imported, source: Source) -> Labelling:
-    """Only the edits that the last inspection did not have are replayed."""
-    last = read.replayed
-    if last and last.history == source.edits[: len(last.history)]:
-        labelling = last.fork()
+    """Only the edits that no recent inspection had are replayed."""
+    earlier = [one for one in read.replayed if one.history == source.edits[: len(one.history)]]
+    if earlier:
+        labelling = earlier[-1].fork()
     else:
         labelling = Labelling(read.photos, ObjectReport.edit_kinds, source.files, source.batches)
-    labelling.replay(source.edits[len(labelling.history) :])
-    read.replayed = labelling
+    if (new := source.edits[len(labelling.history) :]) or not earlier:
+        labelling.replay(new)
+        read.replayed = [*earlier, labelling][-_STATES_KEPT:]
     return labelling.fork()
 
 
@@ -145,7 +147,8 @@ def inspect_objects(source: Source, held_out: int | None, progress: Progress) ->
     note_unfinished(report, labelling)
     _split(report, labelling, held_out)
     _describe_classes(report)
-    _warn_of_unknown_classes(report, read.declared)
+    declared = {file: {renamed(name, labelling.renames) for name in names} for file, names in read.declared.items()}
+    _warn_of_unknown_classes(report, declared)
     report.layout = _layout(report, read.formats)
     report.settle(source.files)
     return report

@@ -8,14 +8,17 @@ from studio.data.edits import Editing, Kinds
 from studio.data.objects.model import Box, Instance, overlaps
 from studio.data.objects.photo import Photo
 from studio.data.report import Edit
+from studio.files import digest_of
 
 BoxKey = tuple[str, Box]
+UNLABELLED = "unlabelled"
 SAME_OBJECT = 0.5
 """The overlap above which two boxes are taken to be for one object."""
 
 
 def rounded(box: Sequence[float]) -> Box:
-    return round(box[0], 2), round(box[1], 2), round(box[2], 2), round(box[3], 2)
+    left, top, right, bottom = (round(float(value), 2) for value in box)
+    return left, top, right, bottom
 
 
 def key_of(instance: Instance) -> BoxKey:
@@ -37,8 +40,8 @@ class Work:
     edited: bool = False
     outdated: bool = False
     """The photo's label files say something else now than when it was edited."""
-    overruled: int = 0
-    """How many of those files' boxes gave way to edits."""
+    overruled: dict[BoxKey, tuple[Box, tuple[Instance, ...]]] = field(default_factory=dict)
+    """Those files' boxes that gave way to edits, each with the box that it gave way to."""
 
     @classmethod
     def of(cls, photo: Photo) -> "Work":
@@ -56,15 +59,24 @@ class Work:
         near = (key for key in self.boxes if abs(key[1][0] - left) < 0.0101 and key[0] == label)
         return next((key for key in near if all(abs(a - b) < 0.0101 for a, b in zip(key[1], box, strict=True))), None)
 
-    def overrule(self, boxes: Sequence[Box]) -> None:
+    def overrule(self, keys: Sequence[BoxKey]) -> None:
         """Each takes the place of the imported box that is for the same object, if there is one."""
-        if not (boxes and (imported := [key for key in self.boxes if key not in self.added])):
+        if not (keys and (imported := [key for key in self.boxes if key not in self.added])):
             return
-        shares = overlaps(boxes, [box for _, box in imported])
-        for row in shares:
+        shares = overlaps([box for _, box in keys], [box for _, box in imported])
+        for key, row in zip(keys, shares, strict=True):
             if row[best := int(row.argmax())] > SAME_OBJECT:
-                self.overruled += sum(not one.crowd for one in self.boxes.pop(imported[best]))
+                self.overruled[imported[best]] = key[1], self.boxes.pop(imported[best])
                 shares[:, best] = 0
+
+    def reinstate(self, box: Box) -> None:
+        """A box that was drawn and deleted again before a label file came says nothing against that file."""
+        for key in [key for key, (by, _) in self.overruled.items() if by == box and key not in self.boxes]:
+            self.boxes[key] = self.overruled.pop(key)[1]
+
+    @property
+    def overruled_objects(self) -> int:
+        return sum(not one.crowd for _, instances in self.overruled.values() for one in instances)
 
     def rename(self, names: Mapping[str, str]) -> None:
         boxes, added = self.boxes, self.added
@@ -75,6 +87,16 @@ class Work:
                 self.boxes[key] = tuple(replace(t, label=key[0]) for t in instances) if label in names else instances
                 if (label, box) in added:
                     self.added[key] = added[label, box]
+        self.overruled = {
+            (names.get(label, label), box): (by, tuple(replace(t, label=names.get(label, label)) for t in instances))
+            for (label, box), (by, instances) in self.overruled.items()
+        }
+
+
+def renamed(label: str, renames: Iterable[Mapping[str, str]]) -> str:
+    for names in renames:
+        label = names.get(label, label)
+    return label
 
 
 class Labelling(Editing[Photo]):
@@ -93,11 +115,13 @@ class Labelling(Editing[Photo]):
         self.proposed_by = ""
         self._by_digest = {photo.picture.digest: photo.key for photo in reversed(photos)}
         self._changed: set[str] = set()
+        self._bases: dict[str, str] = {}
 
     def fork(self) -> "Labelling":
         """One that can be changed while other threads read this. They share a photo's work until that changes."""
         fork = copy.copy(self)
         vars(fork).update({k: copy.copy(v) for k, v in vars(self).items() if isinstance(v, list | dict | set)})
+        fork._bases = self._bases  # they never change, so whichever works one out does it for all
         fork.items = {key: copy.copy(photo) for key, photo in self.items.items()}
         fork.rearranged()
         return fork
@@ -108,6 +132,15 @@ class Labelling(Editing[Photo]):
             return self.items[key]
         return self.items.get(self._by_digest.get(digest, ""))
 
+    def basis(self, key: str) -> str:
+        """Stands in an edit for what the photo's label files say, and so tells whether they have changed since."""
+        imported = self.imported[key]
+        if not (imported.finished or imported.instances):
+            return UNLABELLED
+        if key not in self._bases:
+            self._bases[key] = digest_of(sorted(map(key_of, imported.instances)))
+        return self._bases[key][:12]
+
     def work_on(self, key: str) -> Work:
         """Only to be read."""
         return self.work.get(key) or Work.of(self.imported[key])
@@ -115,7 +148,9 @@ class Labelling(Editing[Photo]):
     def changing(self, key: str) -> Work:
         if key not in self._changed:
             work = self.work_on(key)
-            self.work[key] = replace(work, boxes=dict(work.boxes), added=dict(work.added))
+            self.work[key] = replace(
+                work, boxes=dict(work.boxes), added=dict(work.added), overruled=dict(work.overruled)
+            )
             self._changed.add(key)
         return self.work[key]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from studio.data.objects.labelling import SAME_OBJECT, Labelling, rounded
+from studio.data.objects.labelling import SAME_OBJECT, Labelling, renamed, rounded
 from studio.data.objects.model import FAULTS, Instance, overlaps
 from studio.data.objects.photo import Photo
 from studio.data.source import Source, stamp_of
@@ -30,12 +30,6 @@ def _read(path: Path) -> dict[str, Any]:
     return {"model": "", "pictures": {}}
 
 
-def _renamed(label: str, renames: Iterable[Mapping[str, str]]) -> str:
-    for names in renames:
-        label = names.get(label, label)
-    return label
-
-
 def write_proposals(
     path: Path, labelling: Labelling, model: str, found: Mapping[str, tuple[Sequence[Instance], float]]
 ) -> None:
@@ -47,8 +41,8 @@ def write_proposals(
         boxes = []
         for one in instances:
             # A class may have been renamed while the model was being trained.
-            label = one.label if one.label in labelling.classes else _renamed(one.label, labelling.renames)
-            box = rounded([float(value) for value in one.within(*photo.picture.size).box])
+            label = one.label if one.label in labelling.classes else renamed(one.label, labelling.renames)
+            box = rounded(one.within(*photo.picture.size).box)
             rings = [[round(float(value), 2) for value in ring] for ring in one.outline if len(ring) >= 6]
             if box[0] < box[2] and box[1] < box[3] and math.isfinite(one.score):
                 boxes.append([label, box, rings, round(float(one.score), 4)])
@@ -66,7 +60,7 @@ def _names_now(labels: Iterable[str], then: Renames, labelling: Labelling) -> di
     for label in labels:
         # What was merged cannot be told apart again, and stays with the class that it was merged into.
         merged = label in labelling.classes and not any(label in names_then for names_then in then[same:])
-        name = _renamed(label, now[same:] if merged else [*back, *now[same:]])
+        name = renamed(label, now[same:] if merged else [*back, *now[same:]])
         if name in labelling.classes or name not in labelling.removed_classes:
             names[label] = name
     return names

@@ -22,10 +22,10 @@ def account_for_edits(report: ObjectReport, labelling: Labelling) -> None:
         if work.added:
             ledger.came[BOX] += len(work.added)
         ledger.leave(BOX, NEITHER_WAY, crowds)
-        ledger.leave(BOX, OVERRULED, work.overruled)
-        ledger.leave(BOX, BY_HAND, len(labelling.imported[key].objects) - still_imported - work.overruled)
+        ledger.leave(BOX, OVERRULED, work.overruled_objects)
+        ledger.leave(BOX, BY_HAND, len(labelling.imported[key].objects) - still_imported - work.overruled_objects)
     if keys := [key for key in labelling.items if key in labelling.work and labelling.work[key].outdated]:
-        overruled = sum(labelling.work[key].overruled for key in keys)
+        overruled = sum(labelling.work[key].overruled_objects for key in keys)
         message = (
             f"The labels from files changed after you had edited {some(keys)}. Your edits still hold, and overrule "
             f"the files' boxes for the same objects ({overruled:,}). The files' other boxes are used too. Check them."
@@ -48,7 +48,8 @@ def _copies(photos: Sequence[Photo], labelling: Labelling) -> list[Photo]:
     firsts: dict[str, Photo] = {}
     for photo in sorted(photos, key=lambda photo: (is_untouched(photo), labelling.batches.get(photo.key, 0))):
         firsts.setdefault(photo.picture.digest, photo)
-    return [photo for photo in photos if is_untouched(photo) and firsts[photo.picture.digest] is not photo]
+    spare = (photo for photo in photos if firsts[photo.picture.digest] is not photo)
+    return [photo for photo in spare if is_untouched(photo) and not photo.excluded]
 
 
 def _summary(photo: Photo) -> str:
@@ -76,10 +77,9 @@ def _finding_of_assumed(names: list[str]) -> Finding:
 
 
 def note_unfinished(report: ObjectReport, labelling: Labelling) -> None:
-    included = [photo for photo in report.entries if not photo.excluded]
-    for photo in (copies := _copies(included, labelling)):
+    for photo in (copies := _copies(report.entries, labelling)):
         photo.left_out, photo.proposals = COPY, []
-    waiting = [photo for photo in included if photo.waiting and not photo.left_out]
+    waiting = [photo for photo in report.entries if photo.waiting and not (photo.excluded or photo.left_out)]
     report.waiting = sorted(waiting, key=lambda photo: (photo.doubt is None, -(photo.doubt or 0)))
     for photo in (untrained := [photo for photo in waiting if not photo.trainable]):
         photo.left_out = WAITING
