@@ -31,7 +31,7 @@ function showPhoto() {
   if (!boxEditor() || showing === photoShown) return;
   photoShown = showing;
   const photo = JSON.parse(sent);
-  const unsaved = edits.filter(({ dataset }) => dataset === photo?.dataset).map(({ edit }) => edit);
+  const unsaved = edits.filter(({ dataset }) => dataset === photo?.dataset).map(({ edit, proposals }) => ({ ...edit, proposals }));
   const before = boxEditor().photo?.id;
   boxEditor().show(photo && { ...photo, unsaved, saving });
   if (photo?.id !== before) showTile();

@@ -40,8 +40,7 @@ def _save_one(page: Page, sent: _Sent) -> None:
             return
         if sent.edit.get("op") not in ("boxes", "classes"):
             raise InputError("It is no edit of labels.")
-        edit = {name: value for name, value in sent.edit.items() if name != "proposals"}  # the editor's own note
-        page.studio.datasets.edit(referred(page, sent.dataset), edit)
+        page.studio.datasets.edit(referred(page, sent.dataset), sent.edit)
         saved.append(sent.id)
 
 

@@ -93,7 +93,10 @@ class BoxEditor {
   apply(edit, select = null) {
     this.photo = withEdit(this.photo, edit);
     this.select(select && this.find(select));
-    this.tell("edit", { dataset: this.photo.dataset, edit });
+    const { proposals, ...stored } = edit;
+    // A step keeps a removed box's outline for its undo, but the dataset only needs to be told which box it is.
+    if (edit.op === "boxes") stored.remove &&= stored.remove.map(({ label, box }) => ({ label, box }));
+    this.tell("edit", { dataset: this.photo.dataset, edit: stored, proposals });
   }
 
   commit(change, select) {
