@@ -273,9 +273,8 @@ class Dataset:
                 record["history"].append(edit)
 
     def undo(self) -> Edit:
-        undone: Edit
         if before := self._change_end(_Stored.shortened):
-            undone = before.record["history"][-1]
+            undone: Edit = before.record["history"][-1]
         else:
             with self._changing() as record:
                 if len(record["history"]) < 2:
@@ -283,7 +282,7 @@ class Dataset:
                 undone = record["history"].pop()
         if undone["op"] == "add":
             remove(self.folder / "files" / undone["batch"])
-        return undone
+        return dict(undone)
 
     def undo_addition(self) -> None:
         """Takes back the last one, though another window may have made an edit since."""

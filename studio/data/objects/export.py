@@ -87,13 +87,13 @@ def _coco(photos: Mapping[str, Photo], classes: Sequence[str], trained_on: bool 
         (name, photo.picture.size, [replace(one, box=rounded(one.box)) for one in photo.instances])
         for name, photo in photos.items()
     ]
-    content = {"info": {"description": "Written by Diptych"}, "licenses": []} | as_coco(pictures, classes)
+    content = as_coco(pictures, classes)
     for annotation in content["annotations"]:
         del annotation["score"]  # it would pass for a model's result
     if not trained_on:
         for image, photo in zip(content["images"], photos.values(), strict=True):
             image[FINISHED_REGIONS] = photo.regions
-    return json.dumps(content)
+    return json.dumps({"info": {"description": "Written by Diptych"}, "licenses": [], **content})
 
 
 def _polygon(instance: Instance) -> list[float]:
