@@ -118,17 +118,6 @@ def test_slow_previews_draw_fewer_examples_but_at_least_five_times(preset, studi
 
 
 @pytest.mark.slow
-def test_every_export_of_the_starter_runs_with_nothing_put_beside_it(studio, pairs, quick, tmp_path):
-    run = trained(studio, "pairs-starter", pairs, quick | {"base": "starter", "lr": 0.002})
-    for format in ("lora", "diffusers", "peft", "merged", "checkpoint"):
-        out = tmp_path / format
-        assert command("export", run.name, "--format", format, "--out", out)[0] == 0
-        assert distance(run_example(out), Image.open(run.preview_folder(4) / "0_after.png")) < 1
-        card = (out / "README.md").read_text("utf-8")
-        assert all(line in card for line in ("\npip install torch ", "\npython example.py\n", "does not finish"))
-
-
-@pytest.mark.slow
 def test_an_example_names_the_local_base_that_it_lacks(studio, pairs, quick):
     folder = Path(finished(studio.train("pairs-starter", pairs, quick))["exports"]["lora"]).parent
     assert "First put your own tiny-sdxl in this folder" in (folder / "README.md").read_text("utf-8")

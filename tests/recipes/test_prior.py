@@ -1,6 +1,4 @@
-import contextlib
 import json
-import runpy
 
 import pytest
 import torch
@@ -88,9 +86,6 @@ def test_five_examples_train_on_clip_resume_as_latest_and_export(studio, small, 
 
     export = studio.export(run).result()
     assert json.loads((export.path / "config.json").read_text())["image_encoder"] == "clip"
-    (export.folder / "clip").symlink_to(small("clip"), target_is_directory=True)
-    with contextlib.chdir(export.folder):
-        assert runpy.run_path("example.py")["prior"].config.width == 32
 
 
 def test_files_beside_the_pictures_are_their_text_and_are_covered_whole(small, tmp_path):

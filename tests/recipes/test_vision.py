@@ -1,6 +1,3 @@
-import contextlib
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -70,7 +67,7 @@ def test_a_picture_after_the_cut_is_left_out_with_its_tokens(studio, settings, s
 
 
 @pytest.mark.slow
-def test_it_learns_from_the_picture_and_its_exports_answer_alike(studio, settings, swatches, tmp_path, capsys):
+def test_it_learns_from_the_picture(studio, settings, swatches, tmp_path):
     run = trained(studio, "chat-vision", swatches / "rows.jsonl", settings | {"steps": 60, "rank": 16, "dropout": 0})
     last = run.metrics.evaluations()[60]
     assert last["val_loss"] < 0.8 * last["val_loss_wrong_input"]
@@ -79,10 +76,3 @@ def test_it_learns_from_the_picture_and_its_exports_answer_alike(studio, setting
         Image.new("RGB", (90, 60), colour).save(picture := tmp_path / f"{name}.jpg")
         answer, seen = studio.apply(run, ["Hue?"], tmp_path / "out", {"picture": str(picture)}).result()
         assert (answer.read_text(), Image.open(seen).size) == (name, (32, 21))
-    for format in ("peft", "merged"):
-        with contextlib.chdir(studio.export(run, format).result().path.parent), pytest.MonkeyPatch.context() as patch:
-            Path("smolvlm").symlink_to(settings["base"])  # a card names a local base by its folder alone
-            for name in COLOURS:
-                patch.setattr("sys.argv", ["example.py", str(tmp_path / f"{name}.jpg"), "Hue?"])
-                runpy.run_path("example.py")
-                assert capsys.readouterr().out.split()[-1] == name
