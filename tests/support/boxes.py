@@ -14,7 +14,9 @@ class Labeller:
 
     def opened(self, key=None, other_than=None):
         """Waits until a photo's picture is there, and gives its key."""
-        which = f'[data-loaded="{key}"]' if key else f'[data-loaded]:not([data-loaded=""], [data-loaded="{other_than}"])'
+        which = (
+            f'[data-loaded="{key}"]' if key else f'[data-loaded]:not([data-loaded=""], [data-loaded="{other_than}"])'
+        )
         expect(self.user.see(f".box-editor{which}")).to_be_visible()
         return self.read("photo.key")
 

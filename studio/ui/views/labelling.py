@@ -196,10 +196,15 @@ def propose(page: Page, dataset: str = "", created: float | None = None) -> None
     if (earlier := page.job("propose")) and not earlier.finished.is_set():
         raise InputError("Boxes are being proposed already.")
 
+    before = len(found.edits())
+
     def then(page: Page, done: Proposed) -> None:
         page.say(done.sentence)
-        if page.state.dataset == found.name and (waiting := _report(page, found).waiting):
-            page.state.item, page.state.showing, page.state.page = waiting[0].key, WAITING, -1
+        state = page.state
+        if state.dataset == found.name and (waiting := _report(page, found).waiting):
+            # A photo that the user has begun meanwhile stays open, or their next Enter would finish another.
+            begun = {edit.get("key") for edit in found.edits()[before:]} & {photo.key for photo in waiting}
+            state.item, state.showing, state.page = state.item if state.item in begun else waiting[0].key, WAITING, -1
 
     page.follow("propose", page.studio.propose(found), then)
 
