@@ -16,14 +16,12 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-import torch
 from scipy.optimize import linear_sum_assignment
 
 from studio.data.library import Dataset
-from studio.data.objects.inspect import ObjectReport
-from studio.data.objects.model import Instance
+from studio.data.objects.model import Instance, overlaps
+from studio.data.objects.report import ObjectReport
 from studio.data.objects.sample import tray
-from studio.models.detection.boxes import iou
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.service import Studio
@@ -37,15 +35,14 @@ def corrected(
     proposals: Sequence[Instance], truth: Sequence[Instance], least: float = RIGHT
 ) -> tuple[list[Instance], Counter[str]]:
     """The labels that the user is left with, and the corrections of each kind."""
-    a, b = (torch.tensor([one.box for one in each]).float().reshape(-1, 4) for each in (proposals, truth))
-    overlaps = iou(a[:, None], b).numpy()
-    pairs = zip(*linear_sum_assignment(np.where(overlaps < NEAR, 0, -overlaps)), strict=True)
-    matched = {true: proposed for proposed, true in pairs if overlaps[proposed, true] >= NEAR}
+    shares = overlaps([one.box for one in proposals], [one.box for one in truth])
+    pairs = zip(*linear_sum_assignment(np.where(shares < NEAR, 0, -shares)), strict=True)
+    matched = {true: proposed for proposed, true in pairs if shares[proposed, true] >= NEAR}
     labels, work = [], Counter(deleted=len(proposals) - len(matched), drawn=len(truth) - len(matched))
     for index, true in enumerate(truth):
         box = true.box
         if index in matched:
-            proposal, fits = proposals[matched[index]], bool(overlaps[matched[index], index] >= least)
+            proposal, fits = proposals[matched[index]], bool(shares[matched[index], index] >= least)
             work.update(moved=int(not fits), renamed=int(proposal.label != true.label))
             box = proposal.box if fits else box
         labels.append(Instance(true.label, box))

@@ -7,6 +7,8 @@ from studio.files import read_json, write_json
 from studio.runs.folder import Run
 
 RECORD, MOST = "disputes.json", 200
+NEAR = 0.2
+"""The overlap from which a label and a found box have to do with each other."""
 
 
 class Disputed(NamedTuple):

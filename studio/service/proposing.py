@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studio.data.library import Dataset
-from studio.data.objects.inspect import ObjectReport, Photo
-from studio.data.objects.model import Box, Instance
+from studio.data.objects.labelling import key_of, rounded
+from studio.data.objects.model import Box, Instance, overlaps
+from studio.data.objects.photo import Photo
+from studio.data.objects.report import ObjectReport
 from studio.engine.worker import Job
 from studio.errors import Cancelled, InputError
 from studio.files import using
 from studio.home import Workspace
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
-from studio.runs.disputes import Disputed, read_disputes
+from studio.runs.disputes import NEAR, Disputed, read_disputes
 from studio.runs.store import RunStore
 from studio.service.datasets import Data, Datasets
 from studio.service.planning import Plan, planned
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
     from studio.recipes.detect.task import DetectTask
 
 PRESET, RECIPE = "detect-few", "detect"
-_SAME_PLACE = 0.2  # the overlap from which a new box answers a missing one
 
 
 @dataclass(frozen=True)
@@ -135,20 +136,15 @@ def propose_job(
         datasets.set_proposals(dataset, PRESET, found)
         after()
         boxes = sum(len(instances) for instances, _ in found.values())
-        return Proposed(len(report.training), len(found), boxes, len(found) < len(report.waiting))
+        return Proposed(report.count, len(found), boxes, len(found) < len(report.waiting))
 
     return Job(work, "Waiting for the device", f"Proposals for {dataset.name}")
 
 
-def _overlap(a: Box, b: Box) -> float:
-    shared = Instance("", (max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3]))).area
-    return shared / (Instance("", a).area + Instance("", b).area - shared)
-
-
 def _stands(disputed: Disputed, photo: Photo) -> bool:
     if disputed.kind == "unlabelled":
-        return all(_overlap(disputed.box, one.box) < _SAME_PLACE for one in photo.instances)
-    return any(one.label == disputed.label and _overlap(disputed.box, one.box) > 0.99 for one in photo.objects)
+        return not (overlaps([disputed.box], [one.box for one in photo.instances]) >= NEAR).any()
+    return any(key_of(one) == (disputed.label, rounded(disputed.box)) for one in photo.objects)
 
 
 def _sentence(disputed: Disputed) -> str:

@@ -46,8 +46,8 @@ def test_a_wrong_class_a_stray_label_and_a_missing_one_are_disputed_in_that_orde
     good = [at(n, "ab"[n % 2]) for n in range(8)]
     labels = [*good, at(8, "a"), at(9, "a"), at(12, IGNORED, crowd=True), at(13, "c"), at(14, "c")]
     found = [at(n, "ab"[n % 2], 0.8) for n in range(8)]
-    found += [at(8, "b", 0.8), at(10, "a", 0.6), at(11, "a", 0.3), at(12, "a", 0.9), at(16, "a", 0.9)]
-    disputes = find_disputes([Compared("p", labels, found, [(0, 0, 300, 10)])], dict.fromkeys("abc", 0.5))
+    found += [at(8, "b", 0.8), at(10, "a", 0.6), at(11, "a", 0.3), at(12, "a", 0.9)]
+    disputes = find_disputes([Compared("p", labels, found)], dict.fromkeys("abc", 0.5))
     assert [(one.kind, one.box[0] / 20, one.instead) for one in disputes] == [
         ("class", 8, "b"),
         ("unseen", 9, ""),

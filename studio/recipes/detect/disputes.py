@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
-import torch
+import numpy as np
 
-from studio.data.objects.model import Box, Instance
-from studio.models.detection.boxes import iou
-from studio.runs.disputes import Disputed
+from studio.data.objects.labelling import SAME_OBJECT
+from studio.data.objects.model import Box, Instance, overlaps
+from studio.runs.disputes import NEAR, Disputed
 
-_SAME, _NEAR = 0.5, 0.2  # overlaps: of one object's two boxes, and of boxes that have to do with each other
 _LEAST_LEARNT = 0.5
 
 
@@ -21,13 +20,10 @@ class Compared(NamedTuple):
     labels: Sequence[Instance]
     found: Sequence[Instance]
     """Unsure ones too."""
-    regions: Sequence[Box] = ()
-    """If only these are finished."""
 
 
-def _overlaps(ones: Sequence[Instance], others: Sequence[Instance]) -> list[list[float]]:
-    a, b = (torch.tensor([one.box for one in each], dtype=torch.float32).reshape(-1, 4) for each in (ones, others))
-    return iou(a[:, None], b).tolist()
+def _overlaps(ones: Sequence[Instance], others: Sequence[Instance]) -> np.ndarray:
+    return overlaps([one.box for one in ones], [other.box for other in others])
 
 
 def _centred_in(box: Box, regions: Sequence[Box]) -> bool:
@@ -38,9 +34,9 @@ def _centred_in(box: Box, regions: Sequence[Box]) -> bool:
 def _beliefs(photo: Compared) -> Iterator[tuple[Instance, float, list[tuple[Instance, float]]]]:
     """Each label, how sure the model is of just that, and all that it finds near it with the overlap."""
     labels = [label for label in photo.labels if not label.crowd]
-    for label, overlaps in zip(labels, _overlaps(labels, photo.found), strict=True):
-        near = [(one, overlap) for one, overlap in zip(photo.found, overlaps, strict=True) if overlap >= _NEAR]
-        agreeing = (one.score for one, overlap in near if overlap >= _SAME and one.label == label.label)
+    for label, row in zip(labels, _overlaps(labels, photo.found), strict=True):
+        near = [(photo.found[index], row[index]) for index in np.flatnonzero(row >= NEAR)]
+        agreeing = (one.score for one, overlap in near if overlap >= SAME_OBJECT and one.label == label.label)
         yield label, max(agreeing, default=0), near
 
 
@@ -50,7 +46,7 @@ def _in_photo(photo: Compared, least: Mapping[str, float], usual: Mapping[str, f
             continue
         doubt = 1 - belief / usual[label.label]
         sure = [(one, overlap) for one, overlap in near if one.score >= least[one.label]]
-        if rival := next((one for one, overlap in sure if overlap >= _SAME), None):
+        if rival := next((one for one, overlap in sure if overlap >= SAME_OBJECT), None):
             # It counts for more than either half of it would: a label that is not seen, and a find that has none.
             strength = doubt + rival.score / usual.get(rival.label, 1)
             yield Disputed(photo.picture, "class", label.label, label.box, strength, rival.label)
@@ -58,9 +54,8 @@ def _in_photo(photo: Compared, least: Mapping[str, float], usual: Mapping[str, f
             yield Disputed(photo.picture, "unseen", label.label, label.box, doubt)
     sure_ones = [one for one in photo.found if one.label in usual and one.score >= least[one.label]]
     ignored = [label.box for label in photo.labels if label.crowd]
-    for one, overlaps in zip(sure_ones, _overlaps(sure_ones, photo.labels), strict=True):
-        counts = not _centred_in(one.box, ignored) and (not photo.regions or _centred_in(one.box, photo.regions))
-        if counts and max(overlaps, default=0) < _NEAR:
+    for one, row in zip(sure_ones, _overlaps(sure_ones, photo.labels), strict=True):
+        if not _centred_in(one.box, ignored) and row.max(initial=0) < NEAR:
             yield Disputed(photo.picture, "unlabelled", one.label, one.box, one.score / usual[one.label])
 
 
