@@ -28,9 +28,13 @@ _STATES_KEPT = 16
 
 def _replayed(read: Imported, source: Source) -> Labelling:
     """Only the edits that no recent inspection had are replayed."""
-    earlier = [one for one in read.replayed if one.history == source.edits[: len(one.history)]]
+    earlier = list(read.replayed)
+    while earlier and earlier[-1].history != source.edits[: len(earlier[-1].history)]:
+        earlier.pop()
     if earlier:
         labelling = earlier[-1].fork()
+        # Equal already, but the very same objects are compared at no cost next time.
+        labelling.history = source.edits[: len(labelling.history)]
     else:
         labelling = Labelling(read.photos, ObjectReport.edit_kinds, source.files, source.batches)
     if (new := source.edits[len(labelling.history) :]) or not earlier:
