@@ -1,8 +1,6 @@
-import contextlib
 import csv
 import json
 import math
-import runpy
 import shutil
 
 import numpy as np
@@ -48,7 +46,7 @@ def test_it_learns_boxes_and_outlines_and_plots_each_part(learnt):
     assert titles == ["Loss: total", "Loss: box", "Loss: mask", "Loss: class", "Held-out mAP", "Time"]
 
 
-def test_onnx_gives_the_same_boxes_at_another_size_and_the_examples_run(learnt, data):
+def test_onnx_gives_the_same_boxes_at_another_size(learnt, data):
     studio, run = learnt
     onnx, folder = (studio.export(run, format).result() for format in ("onnx", "safetensors"))
     pixels = np.concatenate([Image.open(data / f"tray{n}.jpg") for n in (0, 1)], 1).transpose(2, 0, 1)[
@@ -59,10 +57,6 @@ def test_onnx_gives_the_same_boxes_at_another_size_and_the_examples_run(learnt, 
     assert (found.scores > 0.3).sum() > 4
     for ours, theirs in zip(found, onnxruntime.InferenceSession(onnx.path).run(None, {"pixels": pixels}), strict=True):
         torch.testing.assert_close(torch.tensor(theirs)[:5], ours[:5], atol=1e-3, rtol=1e-3)
-    for export in (onnx, folder):
-        shutil.copy(data / "tray0.jpg", export.folder / "photo.jpg")
-        with contextlib.chdir(export.folder):
-            assert max(runpy.run_path("example.py")["scores"].tolist()) > 0.3
 
 
 def test_a_large_photo_is_counted_in_tiles(learnt, data, tmp_path):

@@ -47,7 +47,8 @@ def test_the_name_of_a_class_stays_text(small, tmp_path):
     page = MarkdownIt("commonmark").enable("table").render((folder / "README.md").read_text("utf-8"))
     assert ("<script" in page, page.count("<h1>")) == (False, 1)
     assert all(f"<td>map/{name}</td>" in page for name in ("a|b", "two # lines", "```"))
-    [line] = [line for line in (folder / "example.py").read_text("utf-8").splitlines() if line.startswith("classes =")]
-    assert ast.literal_eval(line.partition("= ")[2]) == sorted(names)
+    assert all(f"<td>{name}</td>" in page for name in ("a|b", "two # lines", "```"))
+    line = (folder / "example.py").read_text("utf-8").partition("\nCONFIDENCES = ")[2].partition("\n")[0]
+    assert list(ast.literal_eval(line)) == sorted(names)
     with counts.open(encoding="utf-8-sig", newline="") as file:
         assert next(csv.reader(file))[1:-1] == [f"'{name}" if name[0] == "=" else name for name in sorted(names)]
