@@ -2,7 +2,8 @@
 
 pyproject.toml therefore holds Gradio to one minor version. Before raising that, check this file against the new
 source, with such uses in the browser: `data-tab-id` and the path `app_id` in static/studio.js, and the upload path in
-static/uploads.js. ui/forms/editor.py, static/editor.js and static/forms.css depend on how the components are built.
+static/uploads.js. ui/forms/editor.py, static/editor.js, static/forms.css and static/labelling.css depend on how the
+components are built, and static/boxes/ on `gr.HTML` leaving its elements alone while its template stays the same.
 The tests in tests/ui and tests/browser exercise all of them.
 """
 
@@ -71,7 +72,7 @@ async def session_of(request: Request) -> str:
 @contextmanager
 def without_type_stubs() -> Iterator[None]:
     """Gradio would write a .pyi file beside the source of each component that is defined, at every launch."""
-    write, component_meta.create_or_modify_pyi = component_meta.create_or_modify_pyi, lambda *_: None  # type: ignore[assignment]
+    write, component_meta.create_or_modify_pyi = component_meta.create_or_modify_pyi, lambda *_: None
     try:
         yield
     finally:

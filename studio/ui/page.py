@@ -66,6 +66,7 @@ class LookedAt(BaseModel):
 
     key: str
     box: tuple[float, float, float, float]
+    label: str
     sentence: str
     asked: float
     """When, so that a second click brings it into view again."""

@@ -144,7 +144,7 @@ def test_boxes_are_drawn_on_one_another_moved_resized_reclassed_and_undone(edito
 
     editor.keys("Enter")
     editor.opened(SECOND)
-    editor.keys("Control+z")
+    editor.keys("Enter", "Control+z")  # this photo is empty, and so is not finished by a key
     editor.opened(FIRST)
     editor.shows("2 boxes · not finished")
 

@@ -25,7 +25,7 @@ with without_type_stubs():
 
     class BoxEditor(gr.HTML):
         def __init__(self, value: dict[str, Any] | None = None, **options: Any) -> None:
-            own = {
+            own: dict[str, Any] = {
                 "html_template": (_SOURCES / "editor.html").read_text("utf-8"),
                 "js_on_load": "\n".join((_SOURCES / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
             }

@@ -185,9 +185,9 @@ def move(page: Page, dataset: str, key: str = "", step: int = 0, after: str = ""
 
 
 @action
-def look(page: Page, key: str, box: Box, sentence: str) -> None:
+def look(page: Page, key: str, box: Box, label: str, sentence: str) -> None:
     page.state.item, page.state.page = key, -1
-    page.state.looked_at = LookedAt(key=key, box=box, sentence=sentence, asked=time.time())
+    page.state.looked_at = LookedAt(key=key, box=box, label=label, sentence=sentence, asked=time.time())
 
 
 @action

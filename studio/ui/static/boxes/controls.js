@@ -3,6 +3,8 @@
 const SAVING = { saved: "Saved", saving: "Saving…", unsaved: "Not saved" };
 const counted = (count, one, many) => `${count.toLocaleString()} ${count === 1 ? one : many}`;
 
+const isBlank = ({ finished, boxes, proposals }) => !finished && !proposals.length && boxes.every((thing) => thing.crowd);
+
 function hintFor({ photo, tool, selected, spotlight }) {
   if (spotlight) return photo.focus.sentence;
   if (tool === "region") return "Drag round a part in which every object has its box.";
@@ -12,7 +14,7 @@ function hintFor({ photo, tool, selected, spotlight }) {
   if (photo.proposals.length) return "Dashed boxes are the model's. Correct them, and add what it missed.";
   if (photo.finished) return "Drag to add a box. Click one to change it.";
   if (photo.regions.length) return "Only the bright part is learnt from.";
-  return photo.boxes.length ? "Box every object, then finish. Too many? Finish a Region." : "Drag a box round each object.";
+  return isBlank(photo) ? "Drag a box round each object." : "Box every object, then finish. Too many? Mark a finished Region.";
 }
 
 class Controls {
@@ -87,7 +89,9 @@ class Controls {
     if (!command && !label && key !== " ") return;
     event.preventDefault();
     if (key === " ") editor.pointer.spaceHeld = true;
-    else if ((editor.pointer.drag && command !== "escape") || (event.repeat && command === "finish")) return;
+    else if (editor.pointer.drag && command !== "escape") return;
+    // One Enter too many must not teach a whole photo as background, so an empty one takes a click.
+    else if (command === "finish" && (event.repeat || isBlank(editor.photo))) return;
     else if (label) editor.choose(label);
     else this.run(command);
   }
@@ -148,9 +152,10 @@ class Controls {
     parts.delete.hidden = !selected;
     parts.accept.hidden = !photo.proposals.includes(selected);
     parts.reopen.hidden = !photo.finished;
-    parts.finish.firstChild.textContent = photo.finished ? "Next photo" : proposed ? "Accept and next" : photo.boxes.length || first ? "Finish photo" : "Finish as empty";
+    parts.finish.firstChild.textContent = photo.finished ? "Next photo" : proposed ? "Accept and next" : isBlank(photo) && !first ? "Finish as empty" : "Finish photo";
+    parts.finish.lastChild.hidden = isBlank(photo);
     parts.finish.disabled = first || !editor.painter.picture;
-    parts.finish.classList.toggle("primary", !photo.finished && photo.boxes.length + proposed > 0);
+    parts.finish.classList.toggle("primary", !photo.finished && !isBlank(photo));
     parts.title.textContent = parts.title.title = photo.title;
     const standing = photo.finished ? "finished" : photo.regions.length ? "partly finished" : "not finished";
     const boxes = counted(photo.boxes.filter((thing) => !thing.crowd).length, "box", "boxes");

@@ -50,7 +50,8 @@ class BoxEditor {
     this.pictures.forget();
   }
 
-  focus({ box }) {
+  focus({ box, label }) {
+    if (this.photo.classes.includes(label)) this.label = label; // for the box that may be missing there
     const { width, height } = this.pointer.surface.getBoundingClientRect();
     if (width) this.view.resize([width, height]);
     this.view.frame(box);

@@ -45,8 +45,9 @@ class Painter {
   thing(pen, photo, thing, proposed, width = 2) {
     const rect = rectOf(this.view.toStage(thing.box));
     pen.strokeStyle = pen.fillStyle = this.colourOf(photo, thing);
-    pen.lineWidth = Math.min(rect[2], rect[3]) < 24 ? width / 2 : width; // or the line would hide a small object
-    pen.setLineDash(proposed ? [5, 4] : []);
+    const small = Math.min(rect[2], rect[3]) < 24; // a thick line would hide it
+    pen.lineWidth = small ? 0.7 * width : width;
+    pen.setLineDash(!proposed ? [] : small ? [3, 2] : [6, 4]);
     pen.strokeRect(...rect);
     pen.setLineDash([]);
     if (!thing.outline?.length && !thing.crowd) return;
@@ -58,11 +59,12 @@ class Painter {
       for (let index = 2; index < points.length; index += 2) pen.lineTo(points[index], points[index + 1]);
       pen.closePath();
     }
-    pen.globalAlpha = thing.crowd ? 0.45 : 0.15;
-    pen.fill("evenodd");
-    pen.globalAlpha = 1;
     pen.lineWidth = 1;
-    if (!proposed) pen.stroke();
+    pen.globalAlpha = proposed || thing.crowd ? 0.5 : 1;
+    // An object is never tinted, because its colour may be what decides its class.
+    if (thing.crowd) pen.fill("evenodd");
+    else pen.stroke();
+    pen.globalAlpha = 1;
   }
 
   regions(pen, photo, whole) {
