@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 EXAMPLE = "example.py"
-TRANSFORMERS, DIFFUSERS = '"transformers>=5.27"', '"diffusers>=0.43"'
-"""As pip is asked for them. Earlier releases lack classes that the examples use, or name their tensors otherwise."""
+TRANSFORMERS, DIFFUSERS = '"transformers>=5.27,<6"', '"diffusers>=0.43,<0.44"'
+"""As pip is asked for them. These are Diptych's own bounds, so that an export runs as it did when it was verified."""
 
 
 def as_text(value: Any) -> str:

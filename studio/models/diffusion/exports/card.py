@@ -223,7 +223,8 @@ def python_example(family: Family, usage: Usage) -> str:
 
 
 def _packages(family: Family, usage: Usage) -> list[str]:
-    # diffusers applies any adapter through peft, and needs accelerate for a model whose first layer was widened.
+    # diffusers applies any adapter through peft, which brings accelerate. Without accelerate it takes more memory
+    # to load a model, and FLUX.3's transformer does not load.
     loader = "peft" if _adapting(family, usage) else "accelerate"
     pillow = ["pillow"] if usage.request.input else []
     return ["torch", DIFFUSERS, TRANSFORMERS, loader, *pillow, *family.snippet(usage).packages]
