@@ -8,9 +8,11 @@ epochs: null
 eval_every: 400
 evals_per_epoch: null
 save_every: 400
+lr: 0.004
 warmup_steps: 30
 weight_decay: 0.05
 max_grad_norm: 20
+feature_dropout: 0.5
 total_views: 160
 view_size: 256
 flips: both # for trays and slides; choose sideways where things have a right way up

@@ -21,13 +21,13 @@ def _check_same(trained: Found, loaded: Found, exact: bool, how: str) -> str:
     if not len(sure.boxes) or not len(loaded.boxes):
         if len(sure.boxes) or (exact and len(loaded.boxes)):
             raise StudioError("it finds other objects than the trained model")
-        return f"Read back {how}, it finds nothing in a held-out photo, and nor does the trained model"
+        return f"Read back {how}, it finds nothing in one of the photos, and nor does the trained model"
     same = 1 - (sure.boxes[:, None] - loaded.boxes).abs().amax(-1) if exact else iou(sure.boxes[:, None], loaded.boxes)
     agree = (sure.labels[:, None] == loaded.labels) & ((sure.scores[:, None] - loaded.scores).abs() < 0.05)
     if (matched := int(((same > 0.9) & agree).any(1).sum())) < (0.98 if exact else 0.85) * len(sure.boxes):
         raise StudioError(f"it finds only {matched} of the {len(sure.boxes)} boxes that the trained model does")
     within = ", within 0.1 px" if exact else ""
-    return f"Read back {how}, it gives {matched} of the {len(sure.boxes)} surest boxes in a held-out photo{within}"
+    return f"Read back {how}, it gives {matched} of the {len(sure.boxes)} surest boxes in one of the photos{within}"
 
 
 def _find(detector: Detector, pixels: Tensor) -> Found:

@@ -64,13 +64,14 @@ class TrainingViews:
     def _view(self, photo: Photo, seed: int, turn: int) -> View:
         settings, size, random = self._settings, photo.picture.size, Random(derive_seed("collage", seed))
         view = augmented(photo.scaled, settings, seed, turn, photo.areas)
+        instances = [one for one in photo.instances if not view.cuts_first or view.shows(one, size)]
         if random.random() < settings.backgrounds:
-            view = replace(view, background=_background(photo, view.scaled, random))
+            view = replace(view, background=_background(instances, size, view.scaled, random))
         if settings.pastes:
             rooms = (view.placed(Instance("", area), (1, 1)).within(*view.canvas) for area in photo.areas)
             room = max(rooms, key=lambda room: room.area)
-            view = replace(view, pasted=self._pastes(view.objects(photo.instances, size), room, random))
-        return view.without_ignored(photo.instances, size).without(photo.outside, size)
+            view = replace(view, pasted=self._pastes(view.objects(instances, size), room, random))
+        return view.without_ignored(instances, size).without(photo.outside, size)
 
     @cached_property
     def _cutouts(self) -> list[list[Cutout]]:
@@ -109,6 +110,15 @@ class TrainingViews:
         return tuple(pastes)
 
 
+def countable(photo: Photo, view: View) -> list[Instance]:
+    """A view's objects, with those at its edge ignored. Their low scores would drag the confidences down."""
+    width, height = view.canvas
+    return [
+        replace(one, crowd=min(one.box[:2]) <= 0 or one.box[2] >= width or one.box[3] >= height)
+        for one in view.objects(photo.instances, photo.picture.size)
+    ]
+
+
 def _is_whole(photo: Photo, instance: Instance) -> bool:
     around = Instance("", grown(instance.box, 2))
     return around.within(*photo.picture.size) == around and not any(shared_area(around.box, o) for o in photo.outside)
@@ -127,9 +137,8 @@ def _free_place(box: Box, room: Box, taken: Sequence[Box], random: Random) -> tu
     return x, y
 
 
-def _background(photo: Photo, scaled: Size, random: Random) -> Background:
-    across, down = scaled[0] / photo.picture.size[0], scaled[1] / photo.picture.size[1]
-    moved = [instance.moved(across, down) for instance in photo.objects]
+def _background(instances: Sequence[Instance], size: Size, scaled: Size, random: Random) -> Background:
+    moved = [one.moved(scaled[0] / size[0], scaled[1] / size[1]) for one in instances if not one.crowd]
     grey = random.uniform(30, 235)
     colour = tuple(min(255, round(grey * random.uniform(0.72, 1.28))) for _ in range(3))
     outlines = tuple(ring for one in moved if one.outline for ring in rings_of(one))

@@ -36,6 +36,9 @@ def build_detector(
     if settings.model == DENSE:
         dense = DenseDetector.on_backbone(folder, classes, settings.width, outlines)
         _adapt(dense.backbone, settings, lambda _, layer: isinstance(layer, nn.Conv2d))
+        for layer in dense.head.modules():
+            if isinstance(layer, nn.Dropout2d):
+                layer.p = settings.feature_dropout
         # mAP weighs all classes alike, so the rare ones count for more in the loss.
         rarity = [max(counts.values(), default=1) / max(1, counts[name]) for name in classes]
         dense.emphasis.copy_(torch.tensor(rarity).sqrt().clamp(max=_MOST_EMPHASIS))

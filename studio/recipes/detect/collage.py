@@ -30,6 +30,10 @@ def rings_of(instance: Instance) -> list[Ring]:
     return [tuple(ring) for ring in instance.outline or [_corners(instance.box)] if len(ring) >= 6]
 
 
+def shifted(ring: Sequence[float], right: float, lower: float) -> Ring:
+    return tuple(value + (lower if index % 2 else right) for index, value in enumerate(ring))
+
+
 def uncovered(instances: Sequence[Instance], box: Box) -> list[Instance]:
     return [one for one in instances if shared_area(one.box, box) < COVERED * one.area]
 
@@ -105,6 +109,10 @@ class Background:
     outlines: tuple[Ring, ...]
     boxes: tuple[Box, ...]
     """Of the objects that have no outline. Within these, the background is known by its colour."""
+
+    def shifted(self, x: float, y: float) -> "Background":
+        boxes = tuple((left + x, top + y, right + x, bottom + y) for left, top, right, bottom in self.boxes)
+        return Background(self.colour, tuple(shifted(ring, x, y) for ring in self.outlines), boxes)
 
     def behind(self, image: Image.Image, hidden: Image.Image) -> Image.Image:
         outlined, boxed = _drawn(self.outlines, image.size), _drawn([*map(_corners, self.boxes)], image.size)

@@ -49,6 +49,9 @@ class DetectSettings(RunSettings):
     width: int = setting(
         64, "Head width", "Channels in the dense head.", ge=8, le=4096, multiple_of=8, affects=("pace",)
     )
+    feature_dropout: float = setting(
+        0.25, "Feature dropout", "The share of the backbone's channels that the dense head lacks in a step.", ge=0, lt=1
+    )
     resolution: int | None = setting(
         None,
         "Resolution",

@@ -29,7 +29,7 @@ from studio.models.detection.detector import Detector, Found, Target
 from studio.models.pretrained import weights_fingerprint, with_weights
 from studio.recipes.common import adapter_groups
 from studio.recipes.detect import counting, examples, showing
-from studio.recipes.detect.augmenting import TrainingViews
+from studio.recipes.detect.augmenting import TrainingViews, countable
 from studio.recipes.detect.building import build_detector
 from studio.recipes.detect.disputes import Compared, find_disputes
 from studio.recipes.detect.features import Features, as_input
@@ -182,7 +182,7 @@ class DetectTask(Task):
         for photo, view in self.progress.each("Choosing the confidences", self.views.fresh):
             [found] = self.detector.run(self._batch([(photo, view)])[0], None, find=True).found
             found = Found(found.boxes.float().cpu(), found.scores.float().cpu(), found.labels.cpu())
-            judged.append(Judged(view.canvas, view.objects(photo.instances, photo.picture.size), found))
+            judged.append(Judged(view.canvas, countable(photo, view), found))
         return judged
 
     def evaluate(self) -> dict[str, float]:

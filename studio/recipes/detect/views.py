@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from studio.data.objects.masks import filled
 from studio.data.objects.model import IGNORED, Box, Instance
 from studio.models.detection.detector import MASK, Target
-from studio.recipes.detect.collage import Background, Paste, rings_of, uncovered
+from studio.recipes.detect.collage import Background, Paste, rings_of, shifted, uncovered
 from studio.recipes.detect.regions import grown
 from studio.recipes.detect.settings import DetectSettings
 
@@ -39,6 +39,8 @@ class View:
     pasted: tuple[Paste, ...] = ()
     tint: tuple[float, ...] = ()
     """Factors for red, green and blue."""
+    cuts_first: bool = False
+    """Only what lies on the canvas is worked on, so a small view of a huge photo is cheap."""
 
     def without_ignored(self, instances: Sequence[Instance], size: Size) -> "View":
         """Hides the regions that count neither way, or any detector would learn that they are background."""
@@ -56,7 +58,29 @@ class View:
         hidden = (Instance(IGNORED, grown(box, 1 + _BLUR / across)).moved(across, down) for box in boxes)
         return replace(self, painted=self.painted + tuple((True, rings_of(one)[0]) for one in hidden))
 
+    def _from_piece(self, photo: Image.Image) -> Image.Image:
+        width, height = self.scaled[::-1] if self.transposed else self.scaled
+        seen = Instance("", (0, 0, *self.canvas)).moved(1, 1, -self.corner[0], -self.corner[1]).within(width, height)
+        # Transposing and flipping each undo themselves.
+        seen = View(self.scaled, self.scaled, flips=self.flips).placed(
+            seen.transposed() if self.transposed else seen, self.scaled
+        )
+        left, top, right, bottom = map(round, seen.box)
+        size, across, down = (right - left, bottom - top), photo.width / self.scaled[0], photo.height / self.scaled[1]
+        view = replace(
+            self,
+            scaled=size,
+            corner=(max(0, self.corner[0]), max(0, self.corner[1])),
+            painted=tuple((hides, shifted(ring, -left, -top)) for hides, ring in self.painted),
+            background=self.background and self.background.shifted(-left, -top),
+            cuts_first=False,
+        )
+        box = seen.moved(across, down).within(*photo.size).box
+        return view.image(photo.resize(size, Image.Resampling.BILINEAR, box))
+
     def image(self, photo: Image.Image) -> Image.Image:
+        if self.cuts_first:
+            return self._from_piece(photo)
         image = photo.resize(self.scaled, Image.Resampling.BILINEAR)
         pen = ImageDraw.Draw(hidden := Image.new("1", self.scaled))
         for hides, ring in self.painted:
@@ -88,9 +112,14 @@ class View:
         moved = instance.moved(*scales, *shifts)
         return moved.transposed() if self.transposed else moved
 
+    def shows(self, instance: Instance, size: Size) -> bool:
+        return self.placed(Instance("", instance.box), size).within(*self.canvas).area > 0
+
     def objects(self, instances: Sequence[Instance], size: Size) -> list[Instance]:
         """Those that show on the canvas, the pasted ones included."""
-        moved = [self.placed(instance, size) for instance in instances if not instance.crowd]
+        moved = [
+            self.placed(instance, size) for instance in instances if not instance.crowd and self.shows(instance, size)
+        ]
         for paste in self.pasted:
             moved = [*uncovered(moved, paste.placed.box), paste.placed]
         return [
@@ -159,4 +188,5 @@ def augmented(scaled: Size, settings: DetectSettings, seed: int, turn: int, area
     x, y = (random.randint(*sorted((0, spare))) for spare in (canvas[0] - right + left, canvas[1] - bottom + top))
     colours = tuple(jitter(settings.colour_jitter) for _ in range(3))
     tint = tuple(jitter(settings.tint_jitter) for _ in range(3)) if settings.tint_jitter else ()
-    return replace(view, corner=(x - left, y - top), colours=colours, tint=tint)
+    cuts_first = bool(settings.view_size) or areas != WHOLE
+    return replace(view, corner=(x - left, y - top), colours=colours, tint=tint, cuts_first=cuts_first)
