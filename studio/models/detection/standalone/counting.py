@@ -91,7 +91,7 @@ def find(
     for (x, y), own in tile_places(scaled, canvas):
         piece = Image.new("RGB", canvas, PADDING)
         piece.paste(small, (-x, -y))
-        boxes, scores, labels = network(np.asarray(piece, np.float32).transpose(2, 0, 1)[None] / 255)
+        boxes, scores, labels = network(np.asarray(piece, np.float32).transpose(2, 0, 1)[None] / np.float32(255))
         boxes = np.minimum(boxes + np.array((x, y) * 2, np.float32), np.array(scaled * 2, np.float32))
         middles = (boxes[:, :2] + boxes[:, 2:]) / 2
         inside = ((middles >= own[:2]) & (middles <= own[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1)
