@@ -194,11 +194,11 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
             return None
         side, shape = resolution_for(report, settings), _shape(report)
         view, tile = (min(side, most) * min(side * shape, most) for most in (settings.training_tile, settings.tile))
-        pixels = max(settings.at_once * view, tile)
         through_backbone = settings.adapt == "full" or (settings.adapt, settings.model) == ("lora", DENSE)
         each = _BYTES_A_PIXEL["cached" if settings.caches else "trained" if through_backbone else "frozen"]
         points = sum(len(ring) for p in report.entries for t in p.instances for ring in t.outline) if report else 0
-        activations = pixels * each * memory.bytes_a_value(settings, device) / 4 * (1 - 0.6 * settings.checkpointed)
+        passing = max(settings.at_once * view * each, tile * _BYTES_A_PIXEL["frozen"])  # a step, or a tile being scored
+        activations = passing * memory.bytes_a_value(settings, device) / 4 * (1 - 0.6 * settings.checkpointed)
         trained = memory.trainable_bytes(settings, _trainable(model, settings, 1, False) or 0)
         return int(_RUNTIME_BYTES + 4 * model.parameters + trained + activations + _BYTES_A_COORDINATE * points)
 
