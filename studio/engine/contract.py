@@ -329,7 +329,7 @@ class Recipe(ABC, Generic[S, R]):
         return {}
 
     def recommend(self, report: R | None, fitting: Collection[str]) -> Recommendation | None:
-        """For a card, given the presets that fit it. None leaves the choice to the presets' order."""
+        """Given the presets that fit this computer. None leaves the choice to the presets' order."""
         return None
 
     def loads_in(self, settings: S) -> str:

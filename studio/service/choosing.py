@@ -165,10 +165,11 @@ def _recommend(
 ) -> Recommendation:
     names = [preset.name for preset in presets]
     small = recipe.cpu_preset if recipe.cpu_preset in names else names[0]
-    if not card.is_card(device.kind):
-        return Recommendation(small, "No NVIDIA card is in use, and this preset trains in minutes without one.")
-    if (own := recipe.recommend(report, fitting)) and own.preset in names:
+    has_card, own = card.is_card(device.kind), recipe.recommend(report, fitting)
+    if own and own.preset in names and (has_card or own.preset != small):
         return own
+    if not has_card:
+        return Recommendation(small, "No NVIDIA card is in use, and this preset trains in minutes without one.")
     if large := next((preset for preset in presets if preset.needs_gpu and preset.name in fitting), None):
         return Recommendation(large.name, "This is the usual model for real work, and it fits this computer.")
     return Recommendation(small, "None of the larger models fits this computer.")

@@ -14,7 +14,6 @@ from studio.recipes.detect.augmenting import TrainingViews, countable
 from studio.recipes.detect.photos import Photo
 from studio.recipes.detect.settings import DetectSettings
 from studio.recipes.detect.views import augmented
-from studio.recipes.registry import get_recipe
 from studio.runs.previews import read_previews
 from tests.support.running import finished, trained, weights
 from tests.support.small import write_trays
@@ -107,7 +106,7 @@ def test_photos_are_held_out_only_when_some_can_be_spared(photos, held_out, stud
     assert (plan.errors, plan.held_out, len(plan.report.training)) == ([], held_out, photos - held_out)
     assert any("Nothing is held out" in warning for warning in plan.warnings) == (not held_out)
     assert studio.plan("detect-few", tmp_path, few(small, held_out=1)).held_out == 1
-    assert get_recipe("detect").recommend(plan.report, {"detect-few"}).preset == "detect-few"
+    assert studio.recommend("detect", tmp_path).recommended == "detect-few"
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def _beliefs(photo: Compared) -> Iterator[tuple[Instance, float, list[tuple[Inst
     """Each label, how sure the model is of just that, and all that it finds near it with the overlap."""
     labels = [label for label in photo.labels if not label.crowd]
     for label, row in zip(labels, _overlaps(labels, photo.found), strict=True):
-        near = [(photo.found[index], row[index]) for index in np.flatnonzero(row >= NEAR)]
+        near = [(photo.found[index], row[index]) for index in np.flatnonzero(row >= NEAR).tolist()]
         agreeing = (one.score for one, overlap in near if overlap >= SAME_OBJECT and one.label == label.label)
         yield label, max(agreeing, default=0), near
 

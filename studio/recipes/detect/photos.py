@@ -8,8 +8,9 @@ from typing import Any
 from studio.data.objects.model import IGNORED, Box, Instance
 from studio.data.pictures.model import Picture
 from studio.data.snapshot import kept_picture
+from studio.models.detection.standalone.counting import scaled_to
 from studio.recipes.detect.regions import grown, merged, outside_of, reach_of, shared_area
-from studio.recipes.detect.views import WHOLE, Size, View, scaled_to, tiles, windows
+from studio.recipes.detect.views import WHOLE, Size, View, tiles, windows
 
 _MOST_CUT = 0.3  # of a labelled object, by a region's edge; with more gone, it counts neither way
 

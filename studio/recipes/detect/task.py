@@ -24,8 +24,8 @@ from studio.errors import StudioError
 from studio.files import safe_name, staged, unused_path
 from studio.models.blocks import checkpoint_blocks, repeated_blocks, to_device
 from studio.models.detection import exports
-from studio.models.detection.boxes import suppress
 from studio.models.detection.detector import Detector, Found, Target
+from studio.models.detection.standalone.counting import Tile, joined, scaled_to
 from studio.models.pretrained import weights_fingerprint, with_weights
 from studio.recipes.common import adapter_groups
 from studio.recipes.detect import counting, examples, showing
@@ -37,7 +37,7 @@ from studio.recipes.detect.photos import Photo, read_photos
 from studio.recipes.detect.scoring import Confidence, Judged, Scored, by_class, instances_of, score
 from studio.recipes.detect.settings import DENSE, USUAL_CONFIDENCE, DetectOptions, DetectSettings
 from studio.recipes.detect.trained_on import write_trained_on
-from studio.recipes.detect.views import View, scaled_to, tiles
+from studio.recipes.detect.views import View, tiles
 from studio.runs.disputes import write_disputes
 
 Batch = tuple[list[Tensor], list[Target]]
@@ -45,15 +45,19 @@ Batch = tuple[list[Tensor], list[Target]]
 
 def _joined(pieces: Sequence[tuple[View, Box, Found]]) -> Found:
     """A photo's objects from those of its tiles."""
-    parts = []
-    for view, own, found in pieces:
-        found = Found(*(part if part is None else part.cpu() for part in found))  # type: ignore[arg-type]
-        boxes = torch.minimum(found.boxes.float() - torch.tensor(view.corner * 2), torch.tensor(view.scaled * 2))
-        middles = (boxes[:, :2] + boxes[:, 2:]) / 2
-        inside = (middles >= torch.tensor(own[:2])) & (middles <= torch.tensor(own[2:])) & (boxes[:, 2:] > boxes[:, :2])
-        parts.append(found._replace(boxes=boxes, scores=found.scores.float()).only(inside.all(1)))
-    whole = Found(*(torch.cat(each) for each in zip(*parts, strict=True) if each[0] is not None))
-    return whole.only(suppress(whole.boxes, whole.scores, 0.5, len(whole.boxes))) if len(parts) > 1 else whole
+    parts = zip(*(found for *_, found in pieces), strict=True)
+    whole = Found(*(torch.cat(each).cpu() for each in parts if each[0] is not None))
+    seen = [
+        Tile(
+            (-view.corner[0], -view.corner[1]),
+            own,
+            found.boxes.float().numpy(force=True),
+            found.scores.float().numpy(force=True),
+        )
+        for view, own, found in pieces
+    ]
+    boxes, kept = map(torch.from_numpy, joined(seen, pieces[0][0].scaled))
+    return whole._replace(scores=whole.scores.float()).only(kept)._replace(boxes=boxes)
 
 
 class DetectTask(Task):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
 from random import Random
 
 import numpy as np
@@ -13,12 +12,13 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from studio.data.objects.masks import filled
 from studio.data.objects.model import IGNORED, Box, Instance
 from studio.models.detection.detector import MASK, Target
+from studio.models.detection.standalone.counting import PADDING, canvas_for, scaled_to, tile_places
 from studio.recipes.detect.collage import Background, Paste, rings_of, shifted, uncovered
 from studio.recipes.detect.regions import grown
 from studio.recipes.detect.settings import DetectSettings
 
 Size = tuple[int, int]
-_PADDING, _LEAST_VISIBLE, _OVERLAP = (124, 116, 104), 0.3, 0.25
+_LEAST_VISIBLE = 0.3
 _BLUR = 2  # pixels
 WHOLE: tuple[Box, ...] = ((0, 0, 1, 1),)
 
@@ -86,7 +86,7 @@ class View:
         for hides, ring in self.painted:
             pen.polygon(ring, hides)
         image = self.background.behind(image, hidden) if self.background else image
-        image.paste(_PADDING, mask=hidden)
+        image.paste(PADDING, mask=hidden)
         image = ImageOps.mirror(image) if self.flips[0] else image
         image = ImageOps.flip(image) if self.flips[1] else image
         image = image.transpose(Image.Transpose.TRANSPOSE) if self.transposed else image
@@ -97,7 +97,7 @@ class View:
             image = enhancer(image).enhance(factor)
         if self.tint:
             image = image.point([min(255, round(value * factor)) for factor in self.tint for value in range(256)])
-        (canvas := Image.new("RGB", self.canvas, _PADDING)).paste(image, self.corner)
+        (canvas := Image.new("RGB", self.canvas, PADDING)).paste(image, self.corner)
         return canvas
 
     def pixels(self, photo: Image.Image) -> torch.Tensor:
@@ -138,23 +138,10 @@ class View:
         )
 
 
-def scaled_to(size: Size, longest: float) -> Size:
-    return max(1, round(size[0] * longest / max(size))), max(1, round(size[1] * longest / max(size)))
-
-
-def canvas_for(scaled: Size, tile: int) -> Size:
-    return min(tile, math.ceil(scaled[0] / 32) * 32), min(tile, math.ceil(scaled[1] / 32) * 32)
-
-
 def tiles(scaled: Size, tile: int) -> list[tuple[View, Box]]:
     """Overlapping views that cover the photo, each with the part whose objects it alone reports."""
-    canvas, axes = canvas_for(scaled, tile), []
-    for side, piece in zip(scaled, canvas, strict=True):
-        count = 1 + max(0, math.ceil((side - piece) / (piece * (1 - _OVERLAP))))
-        starts = [round(index * (side - piece) / max(1, count - 1)) for index in range(count)]
-        borders = [0, *((a + b + piece) / 2 for a, b in pairwise(starts)), side]
-        axes.append(list(zip(starts, borders, borders[1:], strict=False)))
-    return [(View(scaled, canvas, (-x, -y)), (x0, y0, x1, y1)) for (x, x0, x1), (y, y0, y1) in product(*axes)]
+    canvas = canvas_for(scaled, tile)
+    return [(View(scaled, canvas, (-x, -y)), own) for (x, y), own in tile_places(scaled, canvas)]
 
 
 def windows(areas: Sequence[Box], scaled: Size) -> list[tuple[int, int, int, int]]:

@@ -13,6 +13,7 @@ from studio.errors import InputError
 from studio.files import remove
 from studio.recipes.diffusion.settings import DiffusionSettings
 from studio.runs.history import Entry
+from studio.runs.previews import read_previews
 from studio.runs.sketch import Sketch
 from studio.service.held_out import held_out_more_inputs, held_out_upload
 from studio.service.more_inputs import leading, only_set
@@ -51,7 +52,8 @@ class PictureTrial:
     def _add_inputs(self) -> None:
         with gr.Row(elem_classes="line"):
             self.drop = view("use_drop")
-            self.held_out = gr.Button(f"A held-out {self.trial.label.lower()}", scale=0, min_width=0)
+            which = "held-out" if (read_previews(self.bench.run, 0) or {}).get("held_out", True) else "training"
+            self.held_out = gr.Button(f"A {which} {self.trial.label.lower()}", scale=0, min_width=0)
             self.blank = gr.Button("Blank", scale=0, min_width=0, visible=bool(self.pad))
 
     def add_buttons(self) -> None:

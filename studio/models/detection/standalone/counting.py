@@ -4,7 +4,7 @@ This file needs only numpy and Pillow, and is copied into each export.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +27,14 @@ class Object(NamedTuple):
     score: float
     box: list[float]
     """Left, top, right and bottom, in the photo's own pixels."""
+
+
+class Tile(NamedTuple):
+    corner: Size
+    own: tuple[float, float, float, float]
+    """The part of the photo whose objects it alone reports."""
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
 
 
 def surest_apart(boxes: NDArray[np.float32], scores: NDArray[np.float32], overlap: float, most: int) -> list[int]:
@@ -66,6 +74,20 @@ def tile_places(scaled: Size, canvas: Size) -> list[tuple[Size, tuple[float, flo
     return [((x, y), (x0, y0, x1, y1)) for (x, x0, x1), (y, y0, y1) in product(*axes)]
 
 
+def joined(tiles: Sequence[Tile], scaled: Size) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+    """The photo's boxes, and the position of each among those of all the tiles."""
+    placed, reported = [], []
+    for corner, own, boxes, _ in tiles:
+        placed.append(boxes := np.minimum(boxes + np.array(corner * 2, np.float32), np.array(scaled * 2, np.float32)))
+        middles = (boxes[:, :2] + boxes[:, 2:]) / 2
+        reported.append(((middles >= own[:2]) & (middles <= own[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1))
+    boxes, kept = np.concatenate(placed), np.flatnonzero(np.concatenate(reported))
+    if len(tiles) > 1:  # an object on the border between two tiles may have been claimed by both
+        scores = np.concatenate([tile.scores for tile in tiles])
+        kept = kept[surest_apart(boxes[kept], scores[kept], OVERLAP, len(kept))]
+    return boxes[kept], kept
+
+
 def open_photo(path: str | Path) -> Image.Image:
     """Upright, and on white where it is transparent."""
     with Image.open(path) as stored:
@@ -87,21 +109,18 @@ def find(
     """
     scaled = scaled_to(photo.size, longest)
     small = photo.resize(scaled, Image.Resampling.BILINEAR, reducing_gap=3)
-    canvas, parts = canvas or canvas_for(scaled, tile), []
+    canvas, names, tiles = canvas or canvas_for(scaled, tile), list(confidences), []
+    found: list[tuple[str, np.float32]] = []
     for (x, y), own in tile_places(scaled, canvas):
         piece = Image.new("RGB", canvas, PADDING)
         piece.paste(small, (-x, -y))
         boxes, scores, labels = network(np.asarray(piece, np.float32).transpose(2, 0, 1)[None] / np.float32(255))
-        boxes = np.minimum(boxes + np.array((x, y) * 2, np.float32), np.array(scaled * 2, np.float32))
-        middles = (boxes[:, :2] + boxes[:, 2:]) / 2
-        inside = ((middles >= own[:2]) & (middles <= own[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1)
-        parts.append((boxes[inside], scores[inside], labels[inside]))
-    boxes, scores, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
-    # An object on the border between two tiles may have been claimed by both.
-    kept = surest_apart(boxes, scores, OVERLAP, len(boxes)) if len(parts) > 1 else range(len(boxes))
-    names, enlarged = list(confidences), boxes * np.tile(np.divide(photo.size, scaled), 2)
+        tiles.append(Tile((x, y), own, boxes, scores))
+        found += zip((names[label] for label in labels), scores, strict=True)
+    boxes, kept = joined(tiles, scaled)
+    enlarged = boxes * np.tile(np.divide(photo.size, scaled), 2)
     return [
-        Object(names[labels[at]], float(scores[at]), enlarged[at].tolist())
-        for at in kept
-        if scores[at] >= confidences[names[labels[at]]]
+        Object(name, float(score), box.tolist())
+        for (name, score), box in zip((found[at] for at in kept), enlarged, strict=True)
+        if score >= confidences[name]
     ]
