@@ -186,6 +186,12 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]])
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in (columns, *rows))
 
 
+def read_csv(path: Path) -> list[list[str]]:
+    """One that `write_csv` wrote, with its text as it was given."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [[text[1:] if text and _cell(text[1:]) == text else text for text in row] for row in csv.reader(file)]
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text("utf-8"))

@@ -14,13 +14,13 @@ NEAR = 0.2
 class Disputed(NamedTuple):
     picture: str
     """Its identity, by which it is found again whatever it is called by then."""
-    kind: Literal["class", "unseen", "unlabelled"]
+    kind: Literal["class", "size", "unseen", "unlabelled"]
     label: str
     box: tuple[float, float, float, float]
     strength: float
     """About 1 where the model is as sure that the label is wrong as it usually is that one is right."""
     instead: str = ""
-    """The class that the model sees."""
+    """The class that the model sees, or whose size it has."""
 
 
 def write_disputes(run: Run, disputes: Sequence[Disputed]) -> None:

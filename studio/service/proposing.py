@@ -150,6 +150,7 @@ def _stands(disputed: Disputed, photo: Photo) -> bool:
 def _sentence(disputed: Disputed) -> str:
     return {
         "class": f"Labelled {disputed.label}, but the model sees {disputed.instead}.",
+        "size": f"Labelled {disputed.label}, but it has the size of {disputed.instead}.",
         "unseen": f"Labelled {disputed.label}, but the model sees none that fits the box.",
         "unlabelled": f"The model sees {disputed.label} here, and there is no label.",
     }[disputed.kind]

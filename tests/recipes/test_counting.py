@@ -1,14 +1,18 @@
 import csv
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
 from benchmarks.corrections import corrected
 from studio.data.objects.model import IGNORED, Instance
+from studio.files import read_csv
 from studio.models.detection.detector import Found
+from studio.models.detection.standalone.counting import Tile, joined
 from studio.recipes.detect.counting import choose_confidences
 from studio.recipes.detect.disputes import Compared, find_disputes
+from studio.recipes.detect.regions import is_narrow
 from studio.recipes.detect.scoring import Judged, score
 from studio.recipes.detect.showing import write_results
 from studio.service.proposing import doubt
@@ -73,3 +77,42 @@ def test_the_benchmark_counts_every_kind_of_correction(least, moved):
     labels, work = corrected(proposals, [at(n) for n in range(5)], least)
     assert work == Counter(drawn=1, deleted=2, renamed=1, moved=moved)
     assert [one.box[0] for one in labels] == [0, 20, 40, 62 if least == 0.5 else 60, 80]
+
+
+def test_a_label_with_another_classs_size_is_disputed_though_the_model_has_learnt_it():
+    def photo(*lengths):
+        labels = [Instance(name, (200 * n, 0, 200 * n + side, side)) for n, (name, side) in enumerate(lengths)]
+        return [Compared("p", labels, labels)]
+
+    small, large, least = [("a", 10)] * 5, [("b", 100)] * 2, dict.fromkeys("ab", 0.5)
+    [slip] = find_disputes(photo(*small, *large, ("a", 90)), least)
+    assert (slip.kind, slip.box[0], slip.instead) == ("size", 1400, "b")
+    assert find_disputes(photo(*small, *large, ("a", 40)), least) == []
+    assert find_disputes(photo(*(("a", side) for side in (5, 10, 20, 40, 90)), *large), least) == []
+
+
+def test_a_weak_box_inside_or_round_a_sure_one_of_its_class_is_the_same_object():
+    found = [
+        ((20, 20, 80, 80), 0.9, 0),
+        ((30, 30, 50, 50), 0.2, 0),
+        ((0, 0, 100, 100), 0.2, 0),
+        ((50, 50, 70, 70), 0.2, 1),
+        ((55, 25, 75, 45), 0.8, 0),
+        ((70, 20, 99, 80), 0.2, 0),
+    ]
+    tile = Tile((0, 0), (0, 0, 100, 100), *map(np.array, zip(*found, strict=True)))
+    assert joined([tile], (100, 100))[1].tolist() == [0, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("region", "narrow"), [((0, 0, 45, 50), False), ((0, 0, 35, 50), True), ((10, 0, 55, 50), True)]
+)
+def test_a_region_is_narrow_by_the_edges_that_lie_inside_the_photo(region, narrow):
+    assert is_narrow(region, (100, 50), 0.2) == narrow
+
+
+def test_the_table_on_screen_has_the_names_as_they_were_given(tmp_path):
+    names = ["=1+1", "'quoted", "'", "-"]
+    counts, *_ = write_results(tmp_path, [("@home.jpg", (9, 9), [])], names)
+    assert read_csv(counts) == [["photo", *names, "total"], ["@home.jpg", *"00000"]]
+    assert '"\'=1+1"' in counts.read_text("utf-8")

@@ -121,9 +121,10 @@ def test_the_slips_are_disputed_until_they_are_mended(slipped):
     studio, user, _, forgotten, stray = slipped
 
     def listed(key, slip):
-        boxes = [one.box for one in studio.disputed(user.dataset)[:6] if one.key == key]
+        boxes = [one.box for one in studio.disputed(user.dataset) if one.key == key]
         return (overlaps([slip["box"]], boxes) > 0.5).any()
 
+    assert len(studio.disputed(user.dataset)) < sum(len(photo.objects) for photo in user.report().training) / 4
     assert (listed(FORGOTTEN, forgotten), listed(STRAY, stray)) == (True, True)
     user.edit(FORGOTTEN, add=[forgotten])
     assert (listed(FORGOTTEN, forgotten), listed(STRAY, stray)) == (False, True)

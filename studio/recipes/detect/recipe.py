@@ -25,7 +25,7 @@ from studio.models.adapter_spec import AdapterSpec
 from studio.models.pretrained import ModelInfo, look_up
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe, epoch_plot, epochs_of, note_download
-from studio.recipes.detect.regions import merged, reach_of
+from studio.recipes.detect.regions import is_narrow, merged, reach_of
 from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, FRESH_VIEWS, DetectOptions, DetectSettings
 from studio.runs.choice import Criterion
 from studio.runs.curves import Plot, series
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from studio.engine.devices import DeviceInfo
 
 FEW_PRESET, _FEW_PHOTOS = "detect-few", 15
-_NARROWEST_REGION = 3  # objects across, of which the strip along each edge takes one
 _OBJECT_PIXELS = 22  # nearly three of the head's cells
 _RUNTIME_BYTES = int(0.55e9)
 _USUAL_SIDE = 800  # of a pretrained layer, for a rough count of an adapter
@@ -94,10 +93,7 @@ def _narrow_regions(report: ObjectReport) -> list[str]:
     return [
         photo.key
         for photo in partly
-        if any(
-            min(right - left, bottom - top) < _NARROWEST_REGION * reach * max(photo.picture.size)
-            for left, top, right, bottom in merged(photo.regions)
-        )
+        if any(is_narrow(region, photo.picture.size, reach) for region in merged(photo.regions))
     ]
 
 
@@ -140,7 +136,7 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         "map50": Score("mAP50"),
         "map": Score("mAP"),
         "mask_map50": Score("Mask mAP50"),
-        "count_error": Score("Count error", "of 1", higher=False),
+        "count_error": Score("Count error", "per object", higher=False),
     }
     baselines: ClassVar[Mapping[str, str]] = {"test_{}": "on the test set"}
 
@@ -180,7 +176,7 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         if tested := [row["test_map50"] for row in scores.values() if "test_map50" in row]:
             said = f"Its mAP50 there is {tested[-1]:.2f}. No other photo was held out to compare before and after."
             return replace(verdict, title="Scored only on the test set", message=said)
-        return replace(verdict, message="No photo was held out and scored. Check its counts on new photos.")
+        return replace(verdict, message="Check its counts on photos that it has not seen.")
 
     def savings(self, settings: DetectSettings) -> list[dict[str, Any]]:
         return memory.smaller_batches(settings) if settings.caches else super().savings(settings)
@@ -240,8 +236,7 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
                     "learnt as background, so finish a larger one."
                 )
             if settings.total_views:
-                views = self.split_sizes(report, settings)[0]
-                review.facts["Examples"] = f"{plural(views, 'varied view')} of {plural(len(report.training), 'photo')}"
+                review.facts["Examples"] = f"varied views of {plural(len(report.training), 'photo')}"
         try:
             self._review_model(review, report, settings)
         except InputError as error:
@@ -280,7 +275,11 @@ class Detect(ListingRecipe[DetectSettings, ObjectReport]):
         spent = [series(k.capitalize(), {epoch(r["step"]): r[k] for r in times}) for k in ("training", "validation")]
         shown = [name for name in ("map50", "map", "mask_map50", "mask_map") if name in scores.get(0, {})]
         precision = [series(name, {epoch(step): row.get(name) for step, row in scores.items()}) for name in shown]
-        others = [("Held-out mAP", "", precision), ("Time", "Seconds", spent)] if scores else []
+        others = [("Held-out mAP", "", precision), ("Time", "Seconds", spent)] if shown else []
+        if plots and run.record().in_force.get("model", DENSE) == DENSE:
+            plots[0]["about"] = (
+                "The better a box fits, the more this loss asks of it, so it may not fall. Go by the mAP."
+            )
         return plots + [Plot(title=title, axes=["Epoch", unit], series=lines) for title, unit, lines in others]
 
     def build(self, context: Context[DetectSettings]) -> Task:

@@ -47,3 +47,12 @@ def reach_of(photos: Iterable[tuple[Sequence[Instance], Sequence[int]]]) -> floa
             if not one.crowd:
                 lengths[one.label].append(max(one.box[2] - one.box[0], one.box[3] - one.box[1]) / max(size))
     return max((sorted(each)[len(each) * 9 // 10] for each in lengths.values()), default=0)
+
+
+def is_narrow(region: Box, size: Sequence[int], reach: float) -> bool:
+    """Whether less than an object fits between the ignored strips. Along the photo's own border there is none."""
+    length = reach * max(size)
+    for start, end, side in zip(region[:2], region[2:], size, strict=True):
+        if (strips := (start > 0) + (end < side)) and end - start < (1 + strips) * length:
+            return True
+    return False

@@ -45,19 +45,14 @@ Batch = tuple[list[Tensor], list[Target]]
 
 def _joined(pieces: Sequence[tuple[View, Box, Found]]) -> Found:
     """A photo's objects from those of its tiles."""
-    parts = zip(*(found for *_, found in pieces), strict=True)
-    whole = Found(*(torch.cat(each).cpu() for each in parts if each[0] is not None))
-    seen = [
-        Tile(
-            (-view.corner[0], -view.corner[1]),
-            own,
-            found.boxes.float().numpy(force=True),
-            found.scores.float().numpy(force=True),
-        )
-        for view, own, found in pieces
-    ]
+    seen = []
+    for view, own, found in pieces:
+        arrays = (part.numpy(force=True) for part in (found.boxes.float(), found.scores.float(), found.labels))
+        seen.append(Tile((-view.corner[0], -view.corner[1]), own, *arrays))
     boxes, kept = map(torch.from_numpy, joined(seen, pieces[0][0].scaled))
-    return whole._replace(scores=whole.scores.float()).only(kept)._replace(boxes=boxes)
+    parts = zip(*(found for *_, found in pieces), strict=True)
+    whole = Found(*(torch.cat(each).cpu() for each in parts if each[0] is not None)).only(kept)
+    return whole._replace(boxes=boxes, scores=whole.scores.float())
 
 
 class DetectTask(Task):
@@ -231,7 +226,10 @@ class DetectTask(Task):
         confidences, pictures = self.confidences(), [photo.picture for photo in self.training]
         least = {name: value / 4 for name, value in confidences.items()}  # below this it has all but seen nothing
         found = self.search(pictures, least, "Checking the labels", outlines=False)
-        photos = [Compared(p.picture.identity, p.instances, each) for p, each in zip(self.training, found, strict=True)]
+        photos = [
+            Compared(photo.picture.identity, photo.instances, each, max(photo.picture.size))
+            for photo, each in zip(self.training, found, strict=True)
+        ]
         write_disputes(self.context.run, find_disputes(photos, confidences))
 
     def conclude(self) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """The pictures and the table of the entry that is on show."""
 
-import csv
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import gradio as gr
 
 from studio.engine.worker import Job
+from studio.files import read_csv
 from studio.runs.history import Entry
 from studio.ui import pictures
 from studio.ui.forms.bench import Bench, Event, Updates
@@ -27,7 +27,7 @@ class Stage:
         with gr.Row(elem_id="large"):
             self.single = gr.Image(buttons=["fullscreen"], elem_classes="result", **large)
             self.slider = gr.ImageSlider(buttons=["fullscreen"], elem_classes="result", **large)
-            self.table = gr.Dataframe(max_height=400, buttons=[], elem_id="table", **large)
+            self.table = gr.Dataframe(max_height=400, wrap=True, buttons=[], elem_id="table", **large)
         self.gallery = gr.Gallery(
             label="Results",
             show_label=False,
@@ -100,7 +100,6 @@ class Stage:
             ]
             updates[self.gallery] = gr.update(value=tiles, visible=True)
         if entry and entry.table:
-            with entry.path(entry.table.file).open(encoding="utf-8-sig", newline="") as file:
-                headers, *rows = csv.reader(file)
+            headers, *rows = read_csv(entry.path(entry.table.file))
             updates[self.table] = gr.update(value={"headers": headers, "data": rows}, visible=True)
         return updates

@@ -20,6 +20,7 @@ Network = Callable[[NDArray[np.float32]], Any]
 OVERLAP = 0.5
 """Two boxes that share more than this of their union are one object."""
 PADDING, TILE_OVERLAP = (124, 116, 104), 0.25
+_ECHO_SHARE, _ECHO_SCORE = 0.8, 0.5
 
 
 class Object(NamedTuple):
@@ -35,6 +36,7 @@ class Tile(NamedTuple):
     """The part of the photo whose objects it alone reports."""
     boxes: NDArray[np.float32]
     scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
 
 
 def surest_apart(boxes: NDArray[np.float32], scores: NDArray[np.float32], overlap: float, most: int) -> list[int]:
@@ -74,17 +76,28 @@ def tile_places(scaled: Size, canvas: Size) -> list[tuple[Size, tuple[float, flo
     return [((x, y), (x0, y0, x1, y1)) for (x, x0, x1), (y, y0, y1) in product(*axes)]
 
 
+def _echoes(boxes: NDArray[np.float32], scores: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Those that lie inside or round a much surer box of their class. They overlap it too little to be suppressed."""
+    areas, echoes = (boxes[:, 2:] - boxes[:, :2]).prod(1), np.zeros(len(boxes), bool)
+    for at in np.flatnonzero(scores * _ECHO_SCORE > scores.min(initial=1)):
+        shared = (np.minimum(boxes[at, 2:], boxes[:, 2:]) - np.maximum(boxes[at, :2], boxes[:, :2])).clip(0).prod(1)
+        nested = shared >= _ECHO_SHARE * np.minimum(areas[at], areas)
+        echoes |= nested & (labels == labels[at]) & (scores < _ECHO_SCORE * scores[at])
+    return echoes
+
+
 def joined(tiles: Sequence[Tile], scaled: Size) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
     """The photo's boxes, and the position of each among those of all the tiles."""
     placed, reported = [], []
-    for corner, own, boxes, _ in tiles:
+    for corner, own, boxes, *_ in tiles:
         placed.append(boxes := np.minimum(boxes + np.array(corner * 2, np.float32), np.array(scaled * 2, np.float32)))
         middles = (boxes[:, :2] + boxes[:, 2:]) / 2
         reported.append(((middles >= own[:2]) & (middles <= own[2:]) & (boxes[:, 2:] > boxes[:, :2])).all(1))
     boxes, kept = np.concatenate(placed), np.flatnonzero(np.concatenate(reported))
+    scores, labels = np.concatenate([tile.scores for tile in tiles]), np.concatenate([tile.labels for tile in tiles])
     if len(tiles) > 1:  # an object on the border between two tiles may have been claimed by both
-        scores = np.concatenate([tile.scores for tile in tiles])
         kept = kept[surest_apart(boxes[kept], scores[kept], OVERLAP, len(kept))]
+    kept = kept[~_echoes(boxes[kept], scores[kept], labels[kept])]
     return boxes[kept], kept
 
 
@@ -115,7 +128,7 @@ def find(
         piece = Image.new("RGB", canvas, PADDING)
         piece.paste(small, (-x, -y))
         boxes, scores, labels = network(np.asarray(piece, np.float32).transpose(2, 0, 1)[None] / np.float32(255))
-        tiles.append(Tile((x, y), own, boxes, scores))
+        tiles.append(Tile((x, y), own, boxes, scores, labels))
         found += zip((names[label] for label in labels), scores, strict=True)
     boxes, kept = joined(tiles, scaled)
     enlarged = boxes * np.tile(np.divide(photo.size, scaled), 2)
