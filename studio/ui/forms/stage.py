@@ -14,8 +14,14 @@ from studio.ui.forms.bench import Bench, Event, Updates
 from studio.ui.page import Page
 from studio.ui.views import history
 
+_MOST_LETTERS = 32
 _PATIENCE = 2
 """Seconds. A slower result comes by the view's signal, which takes a poll longer."""
+
+
+def _width(header: str, cells: list[str]) -> str:
+    """Gradio goes by the cells alone, and so breaks a class's name over a column of small numbers."""
+    return f"{26 + 8 * min(max(map(len, [*header.split(), *cells]), default=0), _MOST_LETTERS)}px"
 
 
 class Stage:
@@ -101,5 +107,9 @@ class Stage:
             updates[self.gallery] = gr.update(value=tiles, visible=True)
         if entry and entry.table:
             headers, *rows = read_csv(entry.path(entry.table.file))
-            updates[self.table] = gr.update(value={"headers": headers, "data": rows}, visible=True)
+            if headers[-1] == "total":  # many classes would push it out of view
+                headers, *rows = ([row[0], row[-1], *row[1:-1]] for row in (headers, *rows))
+            widths = [_width(header, cells) for header, *cells in zip(headers, *rows, strict=True)]
+            value = {"headers": headers, "data": rows}
+            updates[self.table] = gr.update(value=value, column_widths=widths, visible=True)
         return updates
