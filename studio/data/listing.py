@@ -31,6 +31,8 @@ _MERELY_INFORMING = {
     "too-small",
 }
 RECORD = "dataset.json"
+DELETED = "deleted in the editor"
+_NO_LOSS = (BY_HAND, DELETED, PAPERWORK)
 Chart = list[tuple[str, int]]
 
 
@@ -203,9 +205,7 @@ class Listing(Report, Generic[E]):
     @property
     def dropped(self) -> list[Tally]:
         """The account of what the studio, and not the user, has left out."""
-        reasons = [
-            Counter({r: n for r, n in t.left_out.items() if r not in (BY_HAND, PAPERWORK)}) for t in self.account
-        ]
+        reasons = [Counter({r: n for r, n in t.left_out.items() if r not in _NO_LOSS}) for t in self.account]
         return [Tally(t.unit, t.came, left_out=own) for t, own in zip(self.account, reasons, strict=True) if own]
 
     @property
@@ -215,7 +215,7 @@ class Listing(Report, Generic[E]):
 
     def left_out_note(self) -> str:
         """For a run: what the studio left out, if anything."""
-        names = [name for name, why in self.files_left_out.items() if why not in (BY_HAND, PAPERWORK)]
+        names = [name for name, why in self.files_left_out.items() if why not in _NO_LOSS]
         parts = [
             f"{tally.counted(count)} {'was' if count == 1 else 'were'} left out "
             f"({own_names(some(names)) if tally.unit == FILE else tally.reasons})."

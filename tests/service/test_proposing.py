@@ -59,6 +59,16 @@ def test_proposals_land_on_the_objects_and_leave_neither_a_run_nor_an_edit(studi
     assert not list(studio.workspace.cache.glob("proposing-*"))
 
 
+def test_a_class_that_only_holds_a_place_is_never_proposed(studio, small, tmp_path):
+    user = labeller(studio, tmp_path, [])
+    user.classes(add=["stone"])
+    for name in FINISHED:
+        user.edit(name, add=[box("bean", *one.box) for one in TRAYS[name][1]], finished=True)
+    studio.propose(user.dataset, learning(small)).result()
+    assert user.report().classes == ["stone", "bean"]
+    assert {one.label for photo in user.report().waiting for one in photo.proposals} == {"bean"}
+
+
 def test_propose_says_what_it_lacks_and_a_cancel_while_it_trains_proposes_nothing(studio, small, tmp_path):
     user = labeller(studio, tmp_path, [])
     with pytest.raises(InputError, match="nothing to learn from"):

@@ -9,7 +9,21 @@ from PIL import Image, ImageDraw
 from studio.data.objects.fonts import legible
 from studio.data.objects.model import Box, Instance
 
-_FIRST_COLOURS = ((255, 92, 0), (0, 200, 255), (70, 230, 70), (255, 70, 220), (255, 220, 0), (150, 110, 255))
+# All are light enough to be read on black, and to carry a black digit.
+_FIRST_COLOURS = (
+    (255, 92, 0),
+    (0, 200, 255),
+    (70, 230, 70),
+    (255, 70, 220),
+    (255, 220, 0),
+    (150, 110, 255),
+    (255, 255, 255),
+    (255, 30, 100),
+    (90, 255, 205),
+    (165, 120, 55),
+    (255, 172, 185),
+    (10, 140, 70),
+)
 _IGNORED_COLOUR = (160, 160, 160)
 _KEYED_FROM, _MOST_KEYED = 300, 12
 

@@ -64,7 +64,15 @@ class NewBox(NamedBox):
         return Instance(label, _inside(self.box, photo, "box"), rings or (), crowd)
 
 
-class Boxes(EditKind):
+class _LabelEdit(EditKind):
+    order: list[str] = Field(default_factory=list)
+    """The classes as they stood when it was made, if files had changed them. The keys 1 to 9 go by their places."""
+
+    def _order(self, state: Labelling) -> Edit:
+        return {} if state.classes == state.placed else {"order": list(state.classes)}
+
+
+class Boxes(_LabelEdit):
     """What changed in one photo. It is stored checked and clipped, and without the parts that changed nothing."""
 
     words = "the change of labels"
@@ -76,6 +84,24 @@ class Boxes(EditKind):
     restore: list[Box] = Field(default_factory=list)
     finished: bool | None = None
     regions: Annotated[list[Box], Field(max_length=MOST_REGIONS)] | None = None
+    """All of them. `add_regions` and `remove_regions` spare those that another window has marked meanwhile."""
+    add_regions: list[Box] = Field(default_factory=list)
+    remove_regions: list[Box] = Field(default_factory=list)
+
+    def _regions(self, photo: Photo, work: Work) -> Edit:
+        def inside(boxes: list[Box]) -> list[Box]:
+            return list(dict.fromkeys(_inside(box, photo, "region") for box in boxes))
+
+        regions = work.regions if self.regions is None else inside(self.regions)
+        remove = [box for box in inside(self.remove_regions) if box in regions]
+        add = [box for box in inside(self.add_regions) if box in remove or box not in regions]
+        if add and len(regions) + len(add) - len(remove) > MOST_REGIONS:
+            raise InputError(f"{photo.key} would have more than {MOST_REGIONS} regions, the limit.")
+        return {
+            "regions": None if regions == work.regions else [list(box) for box in regions],
+            "add_regions": [list(box) for box in add],
+            "remove_regions": [list(box) for box in remove],
+        }
 
     def _boxes(self, photo: Photo, work: Work, state: Labelling) -> Edit:
         remove = dict.fromkeys(key for one in self.remove if (key := work.find(one.label, one.box)))
@@ -96,28 +122,31 @@ class Boxes(EditKind):
     def pinned(self, state: Labelling) -> Edit:
         if not (photo := state.items.get(self.key)):
             raise InputError(f"There is no photo '{self.key}' in this dataset.")
+        if photo.copy_of:
+            raise InputError(f"{photo.key} is left out as a copy of {photo.copy_of}. Label that one.")
         work = state.work_on(photo.key)
         rejected, restore = set(work.rejected), dict.fromkeys(map(rounded, self.restore))
         reject = dict.fromkeys(map(rounded, self.reject))
-        regions = list(dict.fromkeys(_inside(region, photo, "region") for region in self.regions or ()))
-        changes = self._boxes(photo, work, state) | {
+        changes = self._boxes(photo, work, state) | self._regions(photo, work)
+        changes |= {
             "reject": [list(box) for box in reject if box not in rejected and box not in restore],
             "restore": [list(box) for box in restore if box in rejected],
             "finished": None if self.finished == work.finished else self.finished,
-            "regions": None if self.regions is None or regions == work.regions else [list(box) for box in regions],
         }
         # Only the fields that were given are replaced, which keeps the record short.
         given = {name: value for name, value in changes.items() if name in self.model_fields_set}
-        return given | {"pins": [[state.basis(photo.key), photo.picture.digest]]}
+        return given | self._order(state) | {"pins": [[state.basis(photo.key), photo.picture.digest]]}
 
     def is_idle(self) -> bool:
-        lists = self.add or self.remove or self.reject or self.restore
+        lists = self.add or self.remove or self.reject or self.restore or self.add_regions or self.remove_regions
         return not lists and self.finished is None and self.regions is None
 
     def apply(self, state: Labelling) -> None:
+        state.place(self.order)
         for basis, digest, *_ in self.pins or ():
             if photo := state.with_picture(digest, self.key):
                 self._change(photo.key, basis, state)
+                state.note_repeats(photo.key)
             elif self.key not in state.orphans:
                 state.orphans.append(self.key)
 
@@ -133,14 +162,23 @@ class Boxes(EditKind):
                 missed.append(key)
             if work.added.pop(key, None) is not None and outdated:
                 work.reinstate(key[1])
+        if len(self.remove) == len(self.add) == 1:  # a move, or a change of class
+            before, after = self.remove[0].box, self.add[0].box
+            work.origins[after] = work.origins.get(before, before)
         if outdated:
             work.outdated = True
             work.overrule([*missed, *new])
         for key, one in new.items():
             work.boxes[key] = (Instance(one.label, one.box, one.outline or (), one.crowd),)
             work.added[key] = one.by
-            if not one.crowd and one.label not in state.classes:
+            if not one.crowd and one.label not in state.placed:
                 state.classes.append(one.label)
+                state.place([one.label])
+        self._mark(work)
+        if (work.finished or work.regions) and not imported.trainable:
+            state.turns.setdefault(photo, len(state.turns) + 1)
+
+    def _mark(self, work: Work) -> None:
         if self.reject or self.restore:
             restored = set(self.restore)
             work.rejected = [box for box in work.rejected if box not in restored] + self.reject
@@ -148,11 +186,12 @@ class Boxes(EditKind):
             work.finished = self.finished
         if self.regions is not None:
             work.regions = self.regions
-        if (work.finished or work.regions) and not imported.trainable:
-            state.turns.setdefault(photo, len(state.turns) + 1)
+        if self.add_regions or self.remove_regions:
+            kept = [box for box in work.regions if box not in self.remove_regions]
+            work.regions = list(dict.fromkeys([*kept, *self.add_regions]))
 
 
-class Classes(EditKind):
+class Classes(_LabelEdit):
     """Renames, then adds, then removes. A new name also holds for later files, which would else split the class."""
 
     words = "the change of classes"
@@ -178,12 +217,13 @@ class Classes(EditKind):
                     f"The class '{name}' still has boxes, in {some(photos)}. "
                     "Delete them first, or rename it to another class to merge the two."
                 )
-        return {"add": add, "rename": rename, "remove": remove, "pins": []}
+        return {"add": add, "rename": rename, "remove": remove, "pins": []} | self._order(state)
 
     def is_idle(self) -> bool:
         return not (self.add or self.rename or self.remove)
 
     def apply(self, state: Labelling) -> None:
+        state.place(self.order)
         if self.rename:
             state.renames.append(self.rename)
             for key, photo in state.imported.items():
@@ -191,11 +231,14 @@ class Classes(EditKind):
                 labels = {label for label, _ in work.boxes} if work else {one.label for one in photo.instances}
                 if not self.rename.keys().isdisjoint(labels):
                     state.changing(key).rename(self.rename)
+            state.note_repeats()
         # A class that another is merged into keeps its own place, and so its colour.
-        staying = set(state.classes) - self.rename.keys()
-        names = [self.rename.get(name, name) for name in state.classes if self.rename.get(name) not in staying]
-        state.classes = list(dict.fromkeys([*names, *self.add]))
+        staying = set(state.placed) - self.rename.keys()
+        state.placed = [self.rename.get(name, name) for name in state.placed if self.rename.get(name) not in staying]
+        state.classes = [*(self.rename.get(name, name) for name in state.classes), *self.add]
+        state.place(self.add)
         if self.remove:  # a later file may have brought boxes of it
             unused = set(self.remove).difference(*map(state.labels_in, state.items))
             state.classes = [name for name in state.classes if name not in unused]
+            state.placed = [name for name in state.placed if name not in unused]
             state.removed_classes |= unused

@@ -44,7 +44,7 @@ def _folders(report: ObjectReport) -> dict[str, list[Photo]]:
     }
     folders[_UNFINISHED] = [photo for photo in report.waiting if not (photo.trainable and photo.left_out)]
     placed = {photo.key for photos in folders.values() for photo in photos}
-    rest = [photo for photo in report.entries if photo.key not in placed and photo.instances]
+    rest = [photo for photo in report.entries if photo.key not in placed and photo.instances and not photo.copy_of]
     folders[_LEFT_OUT] = [photo for photo in rest if photo.edited or not photo.excluded]
     return {folder: photos for folder, photos in folders.items() if photos}
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -62,7 +62,7 @@ def _ranks(photos: Sequence[Photo], labelling: Labelling) -> dict[str, tuple[int
 
 
 def _split(report: ObjectReport, labelling: Labelling, wanted: int | None) -> None:
-    labelled = [photo for photo in report.entries if photo.trainable]
+    labelled = [photo for photo in report.entries if photo.trainable and not photo.copy_of]
     if not any(photo.part in ("train", "") for photo in labelled):  # only kept-back photos have been labelled so far
         for photo in labelled:
             photo.part, photo.held_out = "", False
@@ -91,12 +91,21 @@ def _split(report: ObjectReport, labelling: Labelling, wanted: int | None) -> No
         report.findings.append(Finding("duplicate", "warning", spare, f"Exact copies: {some(spare)}.", spare, [fix]))
 
 
-def _describe_classes(report: ObjectReport) -> None:
+def _classes_of_a_run(labelling: Labelling, finished: Collection[str]) -> list[str]:
+    """A class's place gives its colour, so one that the user has seen in the editor keeps its place even if empty."""
+    if not labelling.placed:
+        return sorted(finished)
+    last = max(map(labelling.classes.index, finished), default=-1)
+    return labelling.classes[: last + 1]
+
+
+def _describe_classes(report: ObjectReport, labelling: Labelling) -> None:
     sizes = defaultdict(list)
     for photo in report.usable:
         for instance in photo.finished_objects:
             sizes[instance.label].append(math.sqrt(instance.area) / max(photo.picture.size))
-    report.classes, counts = sorted(sizes), Counter({label: len(found) for label, found in sizes.items()})
+    report.classes = _classes_of_a_run(labelling, sizes)
+    counts = Counter({label: len(found) for label, found in sizes.items()})
     common = [found for found in sizes.values() if len(found) >= FEWEST_OF_A_CLASS] or sizes.values()
     report.smallest = min(map(median, common), default=1.0)
     each = histogram(len(photo.finished_objects) for photo in report.usable)
@@ -150,7 +159,7 @@ def inspect_objects(source: Source, held_out: int | None, progress: Progress) ->
     account_for_edits(report, labelling)
     note_unfinished(report, labelling)
     _split(report, labelling, held_out)
-    _describe_classes(report)
+    _describe_classes(report, labelling)
     declared = {file: {renamed(name, labelling.renames) for name in names} for file, names in read.declared.items()}
     _warn_of_unknown_classes(report, declared)
     report.layout = _layout(report, read.formats)

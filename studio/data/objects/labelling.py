@@ -4,10 +4,12 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from studio.data.edits import Editing, Kinds
 from studio.data.objects.model import Box, Instance, overlaps
 from studio.data.objects.photo import Photo
-from studio.data.report import Edit
+from studio.data.report import Edit, Finding, Fix, some
 from studio.files import digest_of
 
 BoxKey = tuple[str, Box]
@@ -42,6 +44,8 @@ class Work:
     """The photo's label files say something else now than when it was edited."""
     overruled: dict[BoxKey, tuple[Box, tuple[Instance, ...]]] = field(default_factory=dict)
     """Those files' boxes that gave way to edits, each with the box that it gave way to."""
+    origins: dict[Box, Box] = field(default_factory=dict)
+    """For each place that a box has been moved to, where that box was at first."""
 
     @classmethod
     def of(cls, photo: Photo) -> "Work":
@@ -78,6 +82,19 @@ class Work:
     def overruled_objects(self) -> int:
         return sum(not one.crowd for _, instances in self.overruled.values() for one in instances)
 
+    def covers(self, other: "Work") -> bool:
+        """Whether it has the other's boxes and no more, and is finished wherever the other is."""
+        if len(self.boxes) != len(other.boxes):
+            return False
+        if not self.finished and (other.finished or not set(other.regions) <= set(self.regions)):
+            return False
+        for label in {label for label, _ in (*self.boxes, *other.boxes)}:
+            own, theirs = ([box for name, box in work.boxes if name == label] for work in (self, other))
+            # Label files round in many ways.
+            if len(own) != len(theirs) or not all(np.abs(np.array(own) - box).max(1).min() < 0.51 for box in theirs):
+                return False
+        return True
+
     def rename(self, names: Mapping[str, str]) -> None:
         boxes, added = self.boxes, self.added
         self.boxes, self.added = {}, {}
@@ -106,6 +123,8 @@ class Labelling(Editing[Photo]):
         """As their files have them."""
         self.work: dict[str, Work] = {}
         self.classes = sorted({one.label for photo in photos for one in photo.objects})
+        self.placed: list[str] = []
+        """The classes whose places edits have settled. Those that later files bring come after them."""
         self.removed_classes: set[str] = set()
         self.renames: list[dict[str, str]] = []
         self.turns: dict[str, int] = {}
@@ -116,6 +135,44 @@ class Labelling(Editing[Photo]):
         self._by_digest = {photo.picture.digest: photo.key for photo in reversed(photos)}
         self._changed: set[str] = set()
         self._bases: dict[str, str] = {}
+        self.repeats: dict[str, str] = {}
+        """The photos that a later drop brought again, with labels that the earlier one has or had. Each with that."""
+        self._came_again: dict[str, list[str]] = {}
+        firsts: dict[str, str] = {}
+        for photo in sorted(photos, key=lambda photo: self.batch_of(photo.key)):
+            first = firsts.setdefault(photo.picture.digest, photo.key)
+            if self.batch_of(photo.key) > self.batch_of(first) and (photo.trainable or photo.instances):
+                self._came_again.setdefault(first, []).append(photo.key)
+        self.note_repeats()
+
+    def batch_of(self, key: str) -> int:
+        return self.batches.get(key, 0)
+
+    def note_repeats(self, only: str | None = None) -> None:
+        """After every edit, because a repeat must not come back when the earlier photo is corrected."""
+        for first in self._came_again if only is None else [only]:
+            for key in self._came_again.get(first, ()):
+                if key not in self.repeats and self.work_on(first).covers(self.work_on(key)):
+                    self.repeats[key] = first
+
+    def place(self, names: Iterable[str]) -> None:
+        """Those that have no settled place yet get the next ones."""
+        known = set(self.classes)
+        self.placed = [name for name in dict.fromkeys([*self.placed, *names]) if name in known]
+        self.classes = list(dict.fromkeys([*self.placed, *self.classes]))
+
+    def _returned(self) -> list[Finding]:
+        """By the picture alone, as it may come back with other labels than it was excluded with."""
+        since = {self.items[k].picture.digest: batch for k, batch in self.excluded_in.items() if self.items[k].excluded}
+        keys = []
+        for photo in self.items.values():
+            if photo.trainable and not photo.copy_of and photo.key not in self.excluded_in:
+                came = max(map(self.batch_of, photo.files_used), default=0)
+                if came > since.get(photo.picture.digest, came):
+                    keys.append(photo.key)
+        message = f"A later file holds again what you had excluded, and it will be trained on: {some(keys)}."
+        fix = Fix("Exclude again", {"op": "exclude", "keys": keys})
+        return [Finding("excluded-before", "warning", [], message, keys, [fix])] if keys else []
 
     def fork(self) -> "Labelling":
         """One that can be changed while other threads read this. They share a photo's work until that changes."""
@@ -149,7 +206,11 @@ class Labelling(Editing[Photo]):
         if key not in self._changed:
             work = self.work_on(key)
             self.work[key] = replace(
-                work, boxes=dict(work.boxes), added=dict(work.added), overruled=dict(work.overruled)
+                work,
+                boxes=dict(work.boxes),
+                added=dict(work.added),
+                overruled=dict(work.overruled),
+                origins=dict(work.origins),
             )
             self._changed.add(key)
         return self.work[key]

@@ -34,6 +34,8 @@ class Photo(Entry):
     accepted: int = 0
     """How many of the instances are a model's proposals, accepted as they were."""
     edited: bool = False
+    copy_of: str = ""
+    """The key of the photo in whose favour this one is left out."""
     assumed_empty: bool = False
     """It is finished only because YOLO writes no file for an empty scene."""
 

@@ -38,7 +38,7 @@ class ObjectReport(Listing[Photo]):
     edit_kinds = (Boxes, Classes, Mark, *READING_EDITS)
 
     classes: list[str] = field(default_factory=list)
-    """Those that have a finished object, and so are trained on."""
+    """Those that a run is given. One without a finished object is among them only to keep later ones in place."""
     test: list[Photo] = field(default_factory=list)
     smallest: float = 1.0
     """The usual size of the smallest class's objects, as a share of their picture's longest side."""
@@ -52,7 +52,12 @@ class ObjectReport(Listing[Photo]):
 
     @property
     def usable(self) -> list[Photo]:
-        return [photo for photo in self.entries if photo.trainable and not photo.excluded]
+        return [photo for photo in self.entries if photo.trainable and not (photo.excluded or photo.copy_of)]
+
+    @property
+    def coloured_classes(self) -> list[str]:
+        """All of them, in the order of their colours. A run has only `classes`, and must colour those alike."""
+        return list(dict.fromkeys([*self.classes, *self.named_classes]))
 
     def parts(self) -> dict[str, list[Photo]]:
         return super().parts() | {"test": self.test}
@@ -80,7 +85,7 @@ class ObjectReport(Listing[Photo]):
     def picture(self, entry: Photo, longest: int) -> Image.Image:
         image = entry.picture.load(longest)
         scale = image.width / entry.picture.size[0]
-        classes = [*self.named_classes, *sorted({one.label for one in (*entry.instances, *entry.proposals)})]
+        classes = [*self.coloured_classes, *sorted({one.label for one in (*entry.instances, *entry.proposals)})]
         if entry.regions:
             image = dimmed(image, entry.regions, scale)
         if entry.proposals:

@@ -35,7 +35,7 @@ _VERDICTS: dict[str, tuple[str, str, Severity, str]] = {
         "note",
         "with the name of a labelled photo, taken for previews or masks and left out",
     ),
-    "copy": ("a copy of a labelled photo", "copy", "note", "without labels, left out as copies of labelled ones"),
+    "copy": ("a copy of a labelled photo", "copy", "note", "without labels, left out for having a labelled copy"),
     "ambiguous": (
         "sharing a name",
         "namesake",
