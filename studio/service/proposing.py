@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studio.data.library import Dataset
-from studio.data.objects.labelling import key_of, rounded
+from studio.data.objects.labelling import SAME_OBJECT, Labelling, key_of, renamed, rounded
 from studio.data.objects.model import Box, Instance, overlaps
 from studio.data.objects.photo import Photo
 from studio.data.objects.report import ObjectReport
@@ -56,6 +56,10 @@ class Dispute:
     label: str
     sentence: str
     run: str
+    kind: str = ""
+    """As in `Disputed`."""
+    instead: str = ""
+    """The class that the model sees, where that is another than the label's."""
 
 
 def doubt(found: Sequence[Instance], confidences: Mapping[str, float]) -> float:
@@ -142,9 +146,24 @@ def propose_job(
 
 
 def _stands(disputed: Disputed, photo: Photo) -> bool:
+    """A doubt is dismissed as a proposal is rejected: by its rectangle, so that it stays away after the next run."""
     if disputed.kind == "unlabelled":
+        if (overlaps([disputed.box], photo.rejected) > SAME_OBJECT).any():
+            return False
         return not (overlaps([disputed.box], [one.box for one in photo.instances]) >= NEAR).any()
+    if rounded(disputed.box) in photo.rejected:
+        return False
     return any(key_of(one) == (disputed.label, rounded(disputed.box)) for one in photo.objects)
+
+
+def _as_named_now(listed: Sequence[Disputed], labelling: Labelling) -> Iterator[Disputed]:
+    """Taking the model's class must not bring back a name that has been changed or removed since the run."""
+    for one in listed:
+        label, instead = (
+            name if name in labelling.classes else renamed(name, labelling.renames) for name in (one.label, one.instead)
+        )
+        if label != instead and (instead or label) in labelling.classes:
+            yield one._replace(label=label, instead=instead)
 
 
 def _sentence(disputed: Disputed) -> str:
@@ -157,7 +176,7 @@ def _sentence(disputed: Disputed) -> str:
 
 
 def disputes_of(datasets: Datasets, store: RunStore, data: Data) -> list[Dispute]:
-    """Of the dataset's newest run that has a list, without the labels that have been changed since."""
+    """Of the dataset's newest run that has a list, without the labels that have been changed or upheld since."""
     dataset, recipe = _labelled(datasets, data), get_recipe(RECIPE)
     source, created = datasets.identify(dataset)[1], dataset.record()["created"]
     for run in store.all():
@@ -166,7 +185,11 @@ def disputes_of(datasets: Datasets, store: RunStore, data: Data) -> list[Dispute
         if (listed := read_disputes(run)) is not None:
             report = datasets.report(dataset, recipe, recipe.settings(), Progress())
             assert isinstance(report, ObjectReport)
+            assert isinstance(report.editing, Labelling)
             photos = {photo.picture.identity: photo for photo in report.usable}
-            standing = ((one, photo) for one in listed if (photo := photos.get(one.picture)) and _stands(one, photo))
-            return [Dispute(photo.key, one.box, one.label, _sentence(one), run.name) for one, photo in standing]
+            return [
+                Dispute(photo.key, rounded(one.box), one.label, _sentence(one), run.name, one.kind, one.instead)
+                for one in _as_named_now(listed, report.editing)
+                if (photo := photos.get(one.picture)) and _stands(one, photo)
+            ]
     return []

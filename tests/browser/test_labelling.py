@@ -1,7 +1,9 @@
 """The box editor, from the mouse to the dataset's record."""
 
+import time
 import zipfile
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import gradio as gr
 import pytest
@@ -13,6 +15,8 @@ from studio.data.objects.model import Instance
 from studio.presets import SHIPPED
 from studio.progress import Progress
 from studio.recipes.registry import get_recipe
+from studio.runs.disputes import Disputed
+from studio.service import proposing
 from studio.service.proposing import Dispute
 from studio.ui.forms.box_editor import BoxEditor
 from tests.support.boxes import Labeller
@@ -208,7 +212,7 @@ def test_proposals_are_accepted_corrected_and_rejected_and_a_region_takes_its_ow
     assert stored(studio) == [("bean", 5, 25, 20, 40), ("bean", 5, 60, 20, 75), ("bean", 60, 5, 75, 20)]
     assert [one.box for one in photo_of(studio).proposals] == [boxes[4]]
     assert [one.box for one in photo_of(studio).finished_objects] == [boxes[3]]
-    expect(editor.user.button("Partly finished 1")).to_be_visible()
+    expect(editor.user.see("[name=showing]")).to_contain_text("Partly finished · 1")
 
     editor.click(40, 50)  # its cross
     editor.shows("not finished")
@@ -220,6 +224,63 @@ def test_proposals_are_accepted_corrected_and_rejected_and_a_region_takes_its_ow
     editor.saved()
     assert not photo_of(studio).finished
     assert len(stored(studio)) == 4
+
+
+def test_enter_keeps_a_region_and_only_a_click_finishes_the_rest(editor, dataset, studio):
+    studio.datasets.set_proposals(dataset, "a model", {FIRST: ([Instance("bean", (70, 70, 85, 85))], 0.5)})
+    editor.shows("1 proposed")
+    editor.drag(10, 10, 25, 25)
+    editor.keys("r")
+    editor.drag(2, 2, 40, 60)
+    expect(editor.user.see("[data-part=hint]")).to_contain_text("under three objects wide")
+    editor.keys("Control+z", "r")
+    editor.drag(2, 2, 50, 60)
+    expect(editor.user.see("[data-part=hint]")).to_have_text("Only the bright part is learnt from.")
+    editor.keys("Enter")
+    editor.opened(SECOND)
+    photo = photo_of(studio)
+    assert (photo.finished, len(photo.regions), len(photo.instances)) == (False, 1, 1)
+
+    editor.user.field("Show").select_option("partly finished")
+    editor.opened(FIRST)
+    editor.user.press("Accept the rest")
+    editor.opened(SECOND)
+    assert (photo_of(studio).finished, len(stored(studio))) == (True, 2)
+
+
+def test_a_copy_takes_no_box_and_leads_to_its_original(editor, dataset, studio, tmp_path):
+    studio.datasets.add(dataset, [("twin.jpg", tmp_path / "trays" / SECOND)])
+    editor.user.see(".tile", "copy").click()
+    editor.opened("twin.jpg")
+    expect(editor.user.see("[data-part=hint]")).to_have_text(f"This is a copy of {SECOND}, and is left out.")
+    editor.drag(10, 10, 30, 30)
+    assert editor.boxes() == []
+    editor.keys("Enter")
+    editor.opened(SECOND)
+
+
+def test_doubts_are_taken_and_dismissed_one_after_another(editor, dataset, studio, monkeypatch):
+    labelled, bare, wrong = [(5, 5, 20, 20), (30, 5, 45, 20)], (5, 60, 20, 75), (60, 60, 75, 75)
+    boxes = [{"label": "bean", "box": box} for box in labelled]
+    studio.datasets.edit(dataset, {"op": "boxes", "key": FIRST, "add": boxes, "finished": True})
+    picture = photo_of(studio).picture.identity
+    listed = [Disputed(picture, "class", "bean", labelled[0], 1, "stone")]
+    listed += [Disputed(picture, "unlabelled", "bean", box, 1) for box in (bare, wrong)]
+    listed += [Disputed(picture, "unseen", "bean", labelled[1], 1)]
+    record = SimpleNamespace(source=studio.datasets.identify(dataset)[1], created=time.time())
+    store = SimpleNamespace(all=lambda: [SimpleNamespace(name="run", readable=lambda: True, record=lambda: record)])
+    monkeypatch.setattr(proposing, "read_disputes", lambda run: listed)
+    monkeypatch.setattr(studio, "disputed", lambda data: proposing.disputes_of(studio.datasets, store, data))
+    expect(editor.user.see(".disputes")).to_contain_text("2 without a box, 2 with one")
+
+    editor.user.see(".dispute").first.click()
+    for key, doubt in zip("aadd", listed, strict=True):
+        until(lambda doubt=doubt: editor.read("doubt?.box") == list(doubt.box))
+        editor.keys(key)
+
+    expect(editor.user.see(".toast")).to_contain_text("That was the last doubt.")
+    assert stored(studio) == [("bean", *bare), ("bean", *labelled[1]), ("stone", *labelled[0])]
+    assert [edit["reject"] for edit in dataset.edits()[-2:]] == [[list(wrong)], [list(labelled[1])]]
 
 
 def test_a_second_tab_adds_to_the_first_without_ending_its_drag_or_its_zoom(editor, studio, address, visit):

@@ -1,8 +1,10 @@
 """Photos that wait for labels, and the edits that label them."""
 
 import json
+import math
 import tempfile
 from collections import Counter
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from studio.data.objects import imported
+from studio.data.objects.draw import colour
+from studio.data.objects.export import write_labels
 from studio.data.source import Source
 from studio.errors import InputError
 from studio.files import digest_of
@@ -17,6 +21,7 @@ from studio.progress import Progress
 from studio.recipes.registry import get_recipe
 from studio.service import Studio
 from studio.service.offers import offer
+from studio.ui.views.labelling import after_a_drop
 from tests.support.labelled import NUT, coco, export, put
 from tests.support.labelling import Labeller, box, boxes
 
@@ -72,7 +77,7 @@ def test_only_boxes_that_touch_a_finished_region_are_trained_on(labeller):
     data.edit("1.png", regions=[[0, 0, 31, 80]])
     assert data.photo("1.png").identity != photo.identity
     data.edit("1.png", finished=True)
-    assert ("regions" in data.photo("1.png").stored(), data.report().classes) == (False, ["bolt", "nut"])
+    assert ("regions" in data.photo("1.png").stored(), data.report().classes) == (False, ["nut", "bolt"])
     data.edit("1.png", finished=False)
     assert data.photo("1.png").regions == [(0, 0, 31, 80)]
     assert (photo.regions, photo.finished) == ([(0, 0, 30, 80)], False)
@@ -159,12 +164,98 @@ def test_a_later_label_file_neither_destroys_nor_doubles_what_was_drawn(labeller
     assert report.account_json()["box"]["reasons"]["overruled by an edit"] == 1
 
 
-def test_the_fixes_for_photos_without_labels_spare_those_that_were_begun(labeller):
-    data = labeller(3)
-    data.edit("1.png", add=[box(*NUT)], finished=True)
-    data.edit("2.png", add=[box(*NUT)])
+def test_empty_scenes_are_offered_only_where_all_labels_were_imported(labeller):
+    data = labeller(export("coco", {"1.png": [NUT]}) | {"2.png": None})
     data.datasets.edit(data.dataset, data.finding("unlabelled").fixes[0].edit)
-    assert [photo.finished for photo in data.report().entries] == [True, False, True]
+    assert [photo.finished for photo in data.report().entries] == [True, True]
+    data.dataset.undo()
+    data.edit("images/1.png", add=[box(*BOLT)])
+    assert data.finding("unlabelled").fixes == []
+
+
+def test_a_class_has_one_place_in_the_editor_and_in_a_run_whatever_files_come_later(labeller):
+    data = labeller(2)
+    data.classes(add=["washer", "pin", "nut", "spare"])
+    data.edit("1.png", add=[box("washer", *NUT[1:]), box("nut", *BOLT[1:])], finished=True)
+    assert data.report().classes == ["washer", "pin", "nut"]
+    data.classes(rename={"washer": "shim"})
+    data.drop(export("coco", {"3.png": [NUT, BOLT, ("shim", 1, 1, 9, 9)]}))
+    report = data.report()
+    assert report.classes == report.named_classes == report.coloured_classes == ["shim", "pin", "nut", "spare", "bolt"]
+    data.classes(add=["zip"])
+    data.drop(export("coco", {"4.png": [("axle", 1, 1, 9, 9)]}, "more/"))
+    assert data.afresh().named_classes == ["shim", "pin", "nut", "spare", "bolt", "zip", "axle"]
+
+
+def test_imported_classes_stay_sorted_and_take_a_runs_colours(labeller):
+    data = labeller(export("coco", {"1.png": [("washer", *NUT[1:]), NUT], "2.png": [BOLT]}))
+    data.datasets.edit(data.dataset, {"op": "exclude", "keys": ["images/2.png"]})
+    report = data.report()
+    assert (report.classes, report.coloured_classes) == (["nut", "washer"], ["nut", "washer", "bolt"])
+
+
+def test_the_first_twelve_colours_are_far_apart():
+    assert min(math.dist(colour(a), colour(b)) for a, b in combinations(range(12), 2)) > 100
+
+
+def test_a_copy_names_its_original_and_cannot_be_labelled(labeller):
+    data = labeller(1)
+    data.datasets.add(data.dataset, [("0.png", data.folder / "1.png")])
+    assert data.finding("copy").message == "1 photo left out as a copy of another: 0.png (of 1.png)."
+    with pytest.raises(InputError, match=r"copy of 1\.png"):
+        data.edit("0.png", add=[box(*NUT)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_the_datasets_own_download_adds_nothing_and_brings_back_no_excluded_photo(labeller, tmp_path, format):
+    data = labeller(5)
+    for key in ("1.png", "2.png", "3.png"):
+        data.edit(key, add=[box("nut", 20.33, 20, 60, 40.67), box(*BOLT)], finished=True)
+    data.edit("4.png", add=[box(*NUT), box(*BOLT)], add_regions=[[0, 0, 65, 45]])
+    write_labels(data.report(), path := tmp_path / "own.zip", format, Progress())
+    data.datasets.edit(data.dataset, {"op": "exclude", "keys": ["3.png"]})
+    data.datasets.add(data.dataset, [(path.name, path)])
+    data.edit("1.png", remove=[box(*BOLT)])
+    for report in (data.report(), data.afresh()):
+        assert (keys(report.usable), keys(report.waiting)) == (["1.png", "2.png", "4.png"], ["4.png", "5.png"])
+        assert not {"excluded-before", "duplicate"} & {finding.kind for finding in report.findings}
+    assert after_a_drop(report.editing) == "5 photos were in the dataset already, and so left out."
+
+
+def test_an_excluded_photo_that_returns_with_other_labels_is_named(labeller):
+    data = labeller(export("coco", {"1.png": [NUT]}))
+    data.datasets.edit(data.dataset, {"op": "exclude", "keys": ["images/1.png"]})
+    labels = data.uploads({"more.json": coco({"again.png": [BOLT]})})
+    data.datasets.add(data.dataset, [("again.png", data.folder / "images/1.png"), *labels])
+    assert data.finding("excluded-before").fixes[0].edit == {"op": "exclude", "keys": ["again.png"]}
+    assert "1 photo came again with other labels" in after_a_drop(data.report().editing)
+
+
+def test_a_moved_or_reclassed_box_is_the_same_box_in_the_account(labeller):
+    data, moved = labeller(export("coco", {"1.png": [NUT, BOLT]})), ("nut", 1, 1, 9, 9)
+
+    def after(add=None, remove=None):
+        data.edit("images/1.png", add=[box(*add)] if add else [], remove=[box(*remove)] if remove else [])
+        account = data.report().account_json()["box"]
+        return account["came"], account["reasons"]
+
+    deleted = {"deleted in the editor": 1}
+    assert after(moved, NUT) == after(NUT, moved) == after(moved, NUT) == (2, {})
+    assert (after(remove=moved), after(moved)) == ((2, deleted), (2, {}))
+    assert after(("bolt", *moved[1:]), moved) == (2, {})
+    assert (after(remove=BOLT), after(("nut", 30, 60, 40, 70))) == ((2, deleted), (3, deleted))
+    assert data.report().dropped == []
+
+
+def test_regions_from_two_windows_add_up(labeller):
+    data, left, right = labeller(1), (0, 0, 30, 30), (50, 0, 90, 30)
+    assert [data.edit("1.png", add_regions=[region]) for region in (left, right, right)] == [1, 1, 0]
+    assert data.photo("1.png").regions == [left, right]
+    data.edit("1.png", remove_regions=[left])
+    assert data.photo("1.png").regions == [right]
+    with pytest.raises(InputError, match="more than 200 regions"):
+        data.edit("1.png", add_regions=[(0, 0, 9, 9 + number / 10) for number in range(200)])
 
 
 def test_photos_added_to_a_yolo_export_wait_and_its_own_bare_ones_can(labeller):
@@ -266,8 +357,10 @@ def test_any_edits_give_what_a_plain_model_gives_and_the_account_adds_up(steps):
                 for name, (a, b, c, d) in had:
                     taught[name] += finished or any(a < r[2] and c > r[0] and b < r[3] and d > r[1] for r in regions)
             account = report.account_json()["box"]
-            assert (account["training"] + account["held_out"], report.classes) == (taught.total(), sorted(+taught))
-            assert account["came"] - account["reasons"].get("excluded by hand", 0) == sum(
+            assert account["training"] + account["held_out"] == taught.total()
+            assert set(+taught) <= set(report.classes)
+            assert report.coloured_classes == report.named_classes
+            assert account["came"] - account["reasons"].get("deleted in the editor", 0) == sum(
                 len(s[0]) for s in state.values()
             )
             assert min(account["reasons"].values(), default=1) > 0

@@ -4,7 +4,8 @@ Its value is one photo with its boxes, as `photo_value` in ui/views/labelling.py
 value waits for a drag to end, and keeps the zoom if it is of the same photo.
 
 The event `edit` has the `dataset` and an `edit` for `Datasets.edit`, which the editor has already shown. The event
-`select` asks for another photo: the one with a `key`, the one a `step` away, or the one to label `after` this.
+`select` asks for another photo: the one with a `key`, the one a `step` away, the one to label `after` this, or
+that of the `doubt` with this number.
 
 Both are also DOM events, `boxes-edit` and `boxes-select`. The Data tab listens to those (static/labelling.js), because
 Gradio's queue would neither keep an edit ahead of a click on Propose nor send it again after a restart.

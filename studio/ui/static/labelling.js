@@ -32,14 +32,15 @@ function showPhoto() {
   photoShown = showing;
   const photo = JSON.parse(sent);
   const unsaved = edits.filter(({ dataset }) => dataset === photo?.dataset).map(({ edit, proposals }) => ({ ...edit, proposals }));
-  const before = boxEditor().photo?.id;
+  const before = boxEditor().photo;
   boxEditor().show(photo && { ...photo, unsaved, saving });
-  if (photo?.id !== before) showTile();
+  if (photo?.id !== before?.id) showInList(".photos .tile.on");
+  if (photo?.focus?.asked !== before?.focus?.asked) showInList(".dispute.on");
 }
 
-// Within the gallery only: scrollIntoView would take a phone's page away from the editor.
-function showTile() {
-  const tile = document.querySelector(".photos .tile.on");
+// Within its list only: scrollIntoView would take a phone's page away from the editor.
+function showInList(selector) {
+  const tile = document.querySelector(selector);
   if (!tile) return;
   const [inner, outer] = [tile, tile.parentElement].map((part) => part.getBoundingClientRect());
   tile.parentElement.scrollTop += Math.min(0, inner.top - outer.top) || Math.max(0, inner.bottom - outer.bottom);

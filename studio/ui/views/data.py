@@ -10,6 +10,7 @@ from studio.data.edits import Editing, edit_name
 from studio.data.library import Dataset, Upload
 from studio.data.listing import Listing
 from studio.data.objects.inspect import ObjectReport
+from studio.data.objects.labelling import Labelling
 from studio.data.pictures.cleaned import write_cleaned
 from studio.data.pictures.edits import Edited
 from studio.data.pictures.model import PictureReport
@@ -72,7 +73,7 @@ def view(page: Page) -> dict[str, Any]:
         "orphans": report.orphans[:ORPHANS_OFFERED] if isinstance(report, PictureReport) else [],
     }
     if isinstance(report, ObjectReport) and report.entries:
-        shown |= labelling.view(page, draft.dataset, report)
+        shown |= labelling.view(page, draft, draft.dataset, report)
     elif isinstance(report, Listing):
         shown["input_zones"] = _input_zones(report.editing)
         shown |= listing_view(page, report, getattr(draft.settings, "resolution", None) or 1024)
@@ -109,6 +110,8 @@ class _Imported:
     on_first_screen: bool = True
     """If not, the files went into a dataset that was there already, which a drop for a new one must not join."""
     configurations: list[str] = field(default_factory=list)
+    repeated: str = ""
+    """What to say of photos that were there already."""
 
 
 def _after(earlier: Job[Any] | None, progress: Progress) -> tuple[_Imported | None, list[str]]:
@@ -149,7 +152,10 @@ def _import(
             before, failures = _after(earlier, progress)
             if into := shown or (before.dataset if before and before.on_first_screen else None):
                 replaced = datasets.add(into, gather(progress), progress, zone or None)
-                return _Imported(into, False, [*(before.replaced if before else ()), *replaced], failures, not shown)
+                done = _Imported(into, False, [*(before.replaced if before else ()), *replaced], failures, not shown)
+                if isinstance(examples := datasets.examples(into, Progress()), Labelling):
+                    done.repeated = labelling.after_a_drop(examples)
+                return done
             configurations = configurations_among(uploads := gather(progress))
             made = datasets.create(title, recipe, uploads, progress, zone or None, keep_for_another_recipe=True)
             return _Imported(made, True, failures=failures, configurations=configurations)
@@ -165,10 +171,12 @@ def _import(
             page.say(
                 f"{done.configurations[0]} is another trainer's configuration. To use it, drop it on Train.", "kept"
             )
+        if done.repeated:
+            page.say(f"The files were added. {done.repeated}", "kept")
         if done.replaced:
             which = f"{plural(len(done.replaced), 'earlier file')} of the same name ({own_names(some(done.replaced))})"
             page.say(f"The new files stand in for {which}. To keep both, press Undo and drop them in a folder.", "kept")
-        elif not done.is_new:
+        elif not (done.is_new or done.repeated):
             page.say("The files were added.")
 
     page.follow("import", in_background(Job(work, "Importing")), then)

@@ -7,12 +7,14 @@ from studio.service.self_test import report, supervising
 from studio.ui.access import SIGN_OUT
 from studio.ui.page import Page, action, viewer_action
 from studio.ui.views.named import named_run
+from studio.ui.views.proposing import standing
 
 
 def view(page: Page) -> dict[str, Any]:
     run = page.studio.store.training()
     shown: dict[str, Any] = {"device": page.studio.device(), "run": run, "now": run and run.state(), "sharing": None}
     shown |= {"created": run and results.brief(run)["created"], "sign_out": page.site.logins and SIGN_OUT}
+    shown["proposing"] = standing(page.job("propose"))
     if page.owner and (logins := page.site.logins):
         shown["sharing"] = {"tunnel": page.site.tunnel, "password": logins.passwords["viewer"]}
     if page.owner and page.state.tested:

@@ -55,7 +55,7 @@ class BoxEditor {
     const { width, height } = this.pointer.surface.getBoundingClientRect();
     if (width) this.view.resize([width, height]);
     this.view.frame(box);
-    this.select(this.photo.boxes.find((thing) => overlap(thing.box, box) > 0.9));
+    this.select(this.photo.boxes.find((thing) => sameThing(thing, { box, label })));
     this.spotlight = box;
   }
 
@@ -101,6 +101,7 @@ class BoxEditor {
   }
 
   commit(change, select) {
+    if (this.photo.original) return;
     const edit = { op: "boxes", key: this.photo.key, ...change };
     this.steps.record(this.photo, edit);
     this.apply(edit, select);
@@ -158,19 +159,46 @@ class BoxEditor {
     if (this.selected) this.commit(this.without(this.selected));
   }
 
+  // The run's doubt that is in the spotlight, if it has not been answered yet.
+  get doubt() {
+    return this.spotlight && this.photo.focus?.kind ? this.photo.focus : null;
+  }
+
   accept() {
-    if (this.photo.proposals.includes(this.selected)) this.commit({ add: [asLabel(this.selected)] });
+    const { doubt, selected } = this;
+    if (doubt?.kind === "unlabelled") this.answer({ add: [{ label: doubt.label, box: this.view.inside(doubt.box) }] });
+    else if (doubt?.kind === "class" && selected) this.answer({ remove: [asLabel(selected)], add: [asLabel({ ...selected, label: doubt.instead })] });
+    else if (this.photo.proposals.includes(selected)) this.commit({ add: [asLabel(selected)] });
+  }
+
+  dismiss() {
+    if (this.doubt) this.answer({ reject: [this.doubt.box] });
+  }
+
+  // The doubt leaves the list, so its number is then the next one's.
+  answer(change) {
+    const { doubt } = this.doubt;
+    this.commit(change);
+    this.tell("select", { doubt });
   }
 
   // A proposal that only reaches into the region is accepted too, or that part of it would be learnt as background.
   finishRegion(region) {
     const inside = this.photo.proposals.filter(({ box }) => overlap(region, box) > 0);
     this.tool = "box";
-    this.commit({ add: inside.map(asLabel), regions: [...this.photo.regions, region] });
+    this.commit({ add: inside.map(asLabel), add_regions: [region] });
   }
 
   reopenRegion(region) {
-    this.commit({ regions: this.photo.regions.filter((other) => other !== region) });
+    this.commit({ remove_regions: [region] });
+  }
+
+  // The main action. Regions say that the rest is not labelled, so it never finishes a photo that has any.
+  proceed() {
+    const { key, original, regions } = this.photo;
+    if (original) this.tell("select", { key: original });
+    else if (regions.length) this.tell("select", { after: key });
+    else this.finish();
   }
 
   // Only a photo that has been seen can be finished.

@@ -41,7 +41,9 @@ function withEdit(photo, edit) {
   const answers = [...reject, ...add.map(({ box }) => box)];
   const dealtWith = ({ box }) => answers.some((other) => overlap(box, other) > SAME_OBJECT);
   const open = photo.proposals.filter((thing) => !dealtWith(thing) && !proposals.some((other) => sameThing(thing, other)));
-  return { ...photo, boxes: [...boxes, ...add], proposals: [...open, ...proposals], finished: edit.finished ?? photo.finished, regions: edit.regions ?? photo.regions };
+  const { add_regions: marked = [], remove_regions: unmarked = [] } = edit;
+  const regions = photo.regions.filter((region) => ![...marked, ...unmarked].some((other) => sameBox(region, other)));
+  return { ...photo, boxes: [...boxes, ...add], proposals: [...open, ...proposals], finished: edit.finished ?? photo.finished, regions: [...regions, ...marked] };
 }
 
 function inverseOf(photo, edit) {
@@ -53,7 +55,8 @@ function inverseOf(photo, edit) {
     remove: (edit.add ?? []).filter((thing) => !photo.boxes.some((other) => sameThing(thing, other))),
     restore: edit.reject ?? [],
     finished: edit.finished === undefined ? null : photo.finished,
-    regions: edit.regions ? photo.regions : null,
+    add_regions: edit.remove_regions ?? [],
+    remove_regions: edit.add_regions ?? [],
     proposals: photo.proposals.filter((thing) => !left.has(thing)),
   };
 }

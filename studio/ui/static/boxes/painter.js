@@ -151,6 +151,7 @@ class Painter {
       pen.fillStyle = "#0006";
       pen.fillRect(0, 0, ...this.view.stage);
       pen.clearRect(left - 8, top - 8, width + 16, height + 16);
+      if (photo.focus?.kind === "unlabelled") this.thing(pen, photo, photo.focus, true);
     }
     if (guides) this.guides(pen, guides);
     if (hovered && hovered !== selected) this.raised(pen, photo, hovered, false);

@@ -41,7 +41,7 @@ class Pointer {
 
   intent(place, event = {}) {
     const { tool, selected } = this.editor;
-    if (tool === "pan" || this.spaceHeld || event.button > 0) return { kind: "pan", cursor: "grab" };
+    if (tool === "pan" || this.editor.photo.original || this.spaceHeld || event.button > 0) return { kind: "pan", cursor: "grab" };
     if (tool === "box" && selected && !event.shiftKey) {
       const box = this.view.toStage(selected.box);
       // Inside a small box the handles give way, or it could not be moved.
@@ -110,6 +110,7 @@ class Pointer {
 
   // Each further click goes one box deeper.
   click(place) {
+    if (this.editor.photo.original) return;
     const [region, things] = [this.regionAt(place), this.thingsAt(place)];
     if (region) this.editor.reopenRegion(region);
     else this.editor.select(things[(things.indexOf(this.editor.selected) + 1) % things.length]);
