@@ -40,7 +40,7 @@ def build_detector(
             if isinstance(layer, nn.Dropout2d):
                 layer.p = settings.feature_dropout
         # mAP weighs all classes alike, so the rare ones count for more in the loss.
-        rarity = [max(counts.values(), default=1) / max(1, counts[name]) for name in classes]
+        rarity = [max(counts.values(), default=1) / counts[name] if counts[name] else 1 for name in classes]
         dense.emphasis.copy_(torch.tensor(rarity).sqrt().clamp(max=_MOST_EMPHASIS))
         return dense
     detector = TransformersDetector.from_pretrained(folder, classes)
