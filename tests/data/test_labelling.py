@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 
 from studio.data.objects import imported
 from studio.data.objects.draw import colour
@@ -221,6 +222,19 @@ def test_the_datasets_own_download_adds_nothing_and_brings_back_no_excluded_phot
         assert (keys(report.usable), keys(report.waiting)) == (["1.png", "2.png", "4.png"], ["4.png", "5.png"])
         assert not {"excluded-before", "duplicate"} & {finding.kind for finding in report.findings}
     assert after_a_drop(report.editing) == "5 photos were in the dataset already, and so left out."
+
+
+def test_a_photo_that_the_download_turned_is_known_again_and_a_namesake_with_other_boxes_is_not(labeller, tmp_path):
+    data, exif = labeller(1), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(data.folder / "1.png").save(turned := tmp_path / "phone.jpg", exif=exif)
+    data.datasets.add(data.dataset, [(turned.name, turned)])
+    data.edit("phone.jpg", add=[box("nut", 5, 5, 30, 40)], finished=True)
+    write_labels(data.report(), path := tmp_path / "own.zip", "coco", Progress())
+    data.datasets.add(data.dataset, [(path.name, path)])
+    assert keys(data.report().usable) == ["phone.jpg"]
+    data.drop(export("coco", {"1.png": [BOLT]}))
+    assert keys(data.report().usable) == ["images/1.png", "phone.jpg"]
 
 
 def test_an_excluded_photo_that_returns_with_other_labels_is_named(labeller):

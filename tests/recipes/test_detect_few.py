@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from studio.data.objects.model import Instance
 from studio.data.pictures.model import Picture
-from studio.recipes.detect.augmenting import TrainingViews, countable
+from studio.recipes.detect.augmenting import TrainingViews
 from studio.recipes.detect.photos import Photo
 from studio.recipes.detect.settings import DetectSettings
 from studio.recipes.detect.views import augmented
@@ -89,14 +89,6 @@ def test_the_views_are_as_many_for_any_number_of_photos(tmp_path):
         shares = Counter(TrainingViews([replace(photo) for _ in range(count)], settings).examples)
         assert (len(shares), shares.total()) == (count, max(20, count))
         assert max(shares.values()) - min(shares.values()) <= 1
-
-
-def test_confidences_are_chosen_on_other_views_without_the_objects_at_their_edges(tmp_path):
-    views = TrainingViews([photo := blocks(tmp_path)], DetectSettings(**VARIED))
-    assert not {view for _, view in views.fresh} & {views.cached(index)[0] for index in range(8)}
-    objects = [one for _, view in views.fresh for one in countable(photo, view)]
-    assert any(one.crowd for one in objects)
-    assert all(min(one.box) > 0 and max(one.box) < 96 for one in objects if not one.crowd)
 
 
 @pytest.mark.slow

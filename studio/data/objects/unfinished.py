@@ -63,11 +63,12 @@ def _originals(photos: Sequence[Photo], labelling: Labelling) -> dict[str, str]:
         firsts.setdefault(photo.picture.digest, photo)
     originals = {}
     for photo in photos:
-        first = firsts[photo.picture.digest]
-        if first is photo or photo.excluded or photo.edited:
+        if photo.excluded or photo.edited:
             continue
-        if is_untouched(photo) or photo.key in labelling.repeats:
-            originals[photo.key] = labelling.repeats.get(photo.key, first.key)
+        if photo.key in labelling.repeats:
+            originals[photo.key] = labelling.repeats[photo.key]
+        elif is_untouched(photo) and (first := firsts[photo.picture.digest]) is not photo:
+            originals[photo.key] = first.key
     return originals
 
 

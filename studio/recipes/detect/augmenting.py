@@ -16,7 +16,7 @@ from studio.engine.schedule import derive_seed
 from studio.recipes.detect.collage import COVERED, Background, Cutout, Paste, rings_of
 from studio.recipes.detect.photos import Photo
 from studio.recipes.detect.regions import grown, shared_area
-from studio.recipes.detect.settings import FRESH_VIEWS, DetectSettings
+from studio.recipes.detect.settings import DetectSettings
 from studio.recipes.detect.views import Size, View, augmented, training_canvas, windows
 
 _CUTOUTS_A_CLASS, _PLACES_TRIED = 100, 16
@@ -54,12 +54,6 @@ class TrainingViews:
             return photo, self._view(photo, draw.seed, draw.seed)
         views = self.cached(draw.index)
         return photo, views[draw.seed % len(views)]
-
-    @cached_property
-    def fresh(self) -> list[tuple[Photo, View]]:
-        """A few that are never trained on. They are the nearest thing to new photos when none is held out."""
-        photos = [self.examples[turn * len(self.examples) // FRESH_VIEWS] for turn in range(FRESH_VIEWS)]
-        return [(photo, self._view(photo, derive_seed("fresh", turn), turn)) for turn, photo in enumerate(photos)]
 
     def _view(self, photo: Photo, seed: int, turn: int) -> View:
         settings, size, random = self._settings, photo.picture.size, Random(derive_seed("collage", seed))
@@ -108,15 +102,6 @@ class TrainingViews:
                 boxes.append(paste.placed.box)
                 spare -= placed.area
         return tuple(pastes)
-
-
-def countable(photo: Photo, view: View) -> list[Instance]:
-    """A view's objects, with those at its edge ignored. Their low scores would drag the confidences down."""
-    width, height = view.canvas
-    return [
-        replace(one, crowd=min(one.box[:2]) <= 0 or one.box[2] >= width or one.box[3] >= height)
-        for one in view.objects(photo.instances, photo.picture.size)
-    ]
 
 
 def _is_whole(photo: Photo, instance: Instance) -> bool:

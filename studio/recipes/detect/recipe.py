@@ -26,7 +26,7 @@ from studio.models.pretrained import ModelInfo, look_up
 from studio.progress import Progress
 from studio.recipes.common import ListingRecipe, epoch_plot, epochs_of, note_download
 from studio.recipes.detect.regions import is_narrow, merged, reach_of
-from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, FRESH_VIEWS, DetectOptions, DetectSettings
+from studio.recipes.detect.settings import CUSTOM, CUSTOM_DETECTORS, DENSE, DetectOptions, DetectSettings
 from studio.runs.choice import Criterion
 from studio.runs.curves import Plot, series
 from studio.runs.folder import Run
@@ -79,7 +79,6 @@ def _cached_bytes(report: ObjectReport, settings: DetectSettings) -> int:
     photo = math.prod(count * min(s, tile) for count, s in zip(counts, sides, strict=True))
     photos = len(report.training)
     views = max(photos, settings.total_views) if settings.total_views else settings.views * photos * math.prod(counts)
-    views += 0 if report.held_out or settings.confidence else FRESH_VIEWS
     view = math.prod(min(s, settings.training_tile) for s in sides)
     # Every photo is also seen plainly: to be scored, or to have its labels checked.
     return int(12 * (views * view + (_labelled(report) + len(report.test)) * photo))

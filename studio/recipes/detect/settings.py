@@ -7,8 +7,6 @@ from studio.settings import MAX_FACTOR, MAX_HELD_OUT, LoraSettings, RunSettings,
 
 DENSE, CUSTOM = "dense", "own:"
 USUAL_CONFIDENCE = 0.4
-FRESH_VIEWS = 16
-"""With no photo held out, the confidences are chosen on so many views that were not trained on."""
 CUSTOM_DETECTORS: dict[str, Callable[[int], Any]] = {}
 
 

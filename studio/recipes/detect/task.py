@@ -29,7 +29,7 @@ from studio.models.detection.standalone.counting import Tile, joined, scaled_to
 from studio.models.pretrained import weights_fingerprint, with_weights
 from studio.recipes.common import adapter_groups
 from studio.recipes.detect import counting, examples, showing
-from studio.recipes.detect.augmenting import TrainingViews, countable
+from studio.recipes.detect.augmenting import TrainingViews
 from studio.recipes.detect.building import build_detector
 from studio.recipes.detect.disputes import Compared, find_disputes
 from studio.recipes.detect.features import Features, as_input
@@ -156,7 +156,7 @@ class DetectTask(Task):
         """A photo whose loss is not finite counts as one in which nothing was found."""
         sums: dict[str, float] = defaultdict(float)
         judged, count = [], 0.0
-        for photo in self.progress.each("Scoring held-out photos", photos):
+        for photo in self.progress.each("Scoring held-out photos" if self.held_out else "Counting", photos):
             pieces = []
             for view, own in photo.tiles(self.settings.tile):
                 result = self.detector.run(*self._batch([(photo, view)]), find=True)
@@ -175,15 +175,6 @@ class DetectTask(Task):
             raise StudioError("Validation gave a NaN for every held-out photo. Lower 'lr'.")
         return judged, {f"val_{name}": total / count for name, total in sums.items()}
 
-    def _judge_fresh_views(self) -> list[Judged]:
-        self._cache(self.views.fresh)
-        judged = []
-        for photo, view in self.progress.each("Choosing the confidences", self.views.fresh):
-            [found] = self.detector.run(self._batch([(photo, view)])[0], None, find=True).found
-            found = Found(found.boxes.float().cpu(), found.scores.float().cpu(), found.labels.cpu())
-            judged.append(Judged(view.canvas, countable(photo, view), found))
-        return judged
-
     def evaluate(self) -> dict[str, float]:
         if not self.held_out:  # figures of the training photos would pass for proof
             return {}
@@ -200,10 +191,9 @@ class DetectTask(Task):
         if step is not None and (recorded := counting.from_figures(scores.get(step, {}), self.classes)):
             return recorded
         if step is None or step not in self._unscored:  # None stands for weights that are still training
-            if self.held_out:
-                self._cache(self._tiles(self.held_out))
-            judged = self._judge(self.held_out)[0] if self.held_out else self._judge_fresh_views()
-            self._unscored[step] = counting.choose_confidences(judged, self.classes)
+            # Not on varied views of the training photos: those are harder, and the confidences would be far too low.
+            self._cache(self._tiles(photos := self.held_out or self.training))
+            self._unscored[step] = counting.choose_confidences(self._judge(photos)[0], self.classes)
         return self._unscored[step]
 
     def search(
