@@ -106,7 +106,7 @@ def _group(photos: Sequence[Photo], measurer: Measurer) -> None:
     firsts: dict[object, Photo] = {}
     originals: dict[tuple[int, int], list[Photo]] = defaultdict(list)
     for photo, look in zip(photos, looks, strict=True):
-        marks = [photo.picture.identity]
+        photo.look, marks = look, [photo.picture.identity]
         if ".rf." in photo.title:
             marks.append(photo.title.partition(".rf.")[0])
         similar = originals[look, len(photo.instances)]

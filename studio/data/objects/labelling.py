@@ -139,10 +139,10 @@ class Labelling(Editing[Photo]):
         """The photos that a later drop brought again, with labels that the earlier one has or had. Each with that."""
         self._came_again: dict[str, list[str]] = {}
         firsts: dict[str, str] = {}
-        namesakes: dict[tuple[str, tuple[int, int]], str] = {}
+        namesakes: dict[tuple[str, tuple[int, int], int], str] = {}
         for photo in sorted(photos, key=lambda photo: self.batch_of(photo.key)):
-            # A download saves a turned photo anew, and then only its name and size tell which one it was.
-            namesake = namesakes.setdefault((photo.title, photo.picture.size), photo.key)
+            # A download saves a turned photo anew, and then only its name, size and look tell which one it was.
+            namesake = namesakes.setdefault((photo.title, photo.picture.size, photo.look), photo.key)
             if (first := firsts.setdefault(photo.picture.digest, photo.key)) == photo.key and photo.instances:
                 first = namesake
             if self.batch_of(photo.key) > self.batch_of(first) and (photo.trainable or photo.instances):

@@ -34,6 +34,8 @@ class Photo(Entry):
     accepted: int = 0
     """How many of the instances are a model's proposals, accepted as they were."""
     edited: bool = False
+    look: int = 0
+    """Shared by the photos of one inspection whose pictures look alike."""
     copy_of: str = ""
     """The key of the photo in whose favour this one is left out."""
     assumed_empty: bool = False
