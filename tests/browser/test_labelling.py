@@ -259,12 +259,13 @@ def test_a_copy_takes_no_box_and_leads_to_its_original(editor, dataset, studio, 
     editor.opened(SECOND)
 
 
-def test_doubts_are_taken_and_dismissed_one_after_another(editor, dataset, studio, monkeypatch):
+@pytest.mark.parametrize("kind", ["class", "size"])
+def test_doubts_are_taken_and_dismissed_one_after_another(kind, editor, dataset, studio, monkeypatch):
     labelled, bare, wrong = [(5, 5, 20, 20), (30, 5, 45, 20)], (5, 60, 20, 75), (60, 60, 75, 75)
     boxes = [{"label": "bean", "box": box} for box in labelled]
     studio.datasets.edit(dataset, {"op": "boxes", "key": FIRST, "add": boxes, "finished": True})
     picture = photo_of(studio).picture.identity
-    listed = [Disputed(picture, "class", "bean", labelled[0], 1, "stone")]
+    listed = [Disputed(picture, kind, "bean", labelled[0], 1, "stone")]
     listed += [Disputed(picture, "unlabelled", "bean", box, 1) for box in (bare, wrong)]
     listed += [Disputed(picture, "unseen", "bean", labelled[1], 1)]
     record = SimpleNamespace(source=studio.datasets.identify(dataset)[1], created=time.time())

@@ -184,8 +184,8 @@ class Controls {
     parts.undo.disabled = !steps.done.length;
     parts.redo.disabled = !steps.undone.length;
     parts.delete.hidden = !selected;
-    parts.accept.hidden = !photo.proposals.includes(selected) && !["unlabelled", "class"].includes(doubt?.kind);
-    parts.accept.textContent = { unlabelled: "Add the box", class: "Change the class" }[doubt?.kind] ?? "Accept";
+    parts.accept.hidden = !photo.proposals.includes(selected) && doubt?.kind !== "unlabelled" && !doubt?.instead;
+    parts.accept.textContent = doubt?.instead ? "Change the class" : doubt?.kind === "unlabelled" ? "Add the box" : "Accept";
     parts.dismiss.hidden = !doubt;
     parts.reopen.hidden = !photo.finished || Boolean(photo.original || doubt);
     parts.whole.hidden = !partly || Boolean(photo.original || doubt || selected);

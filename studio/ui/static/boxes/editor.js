@@ -167,7 +167,7 @@ class BoxEditor {
   accept() {
     const { doubt, selected } = this;
     if (doubt?.kind === "unlabelled") this.answer({ add: [{ label: doubt.label, box: this.view.inside(doubt.box) }] });
-    else if (doubt?.kind === "class" && selected) this.answer({ remove: [asLabel(selected)], add: [asLabel({ ...selected, label: doubt.instead })] });
+    else if (doubt?.instead && selected) this.answer({ remove: [asLabel(selected)], add: [asLabel({ ...selected, label: doubt.instead })] });
     else if (this.photo.proposals.includes(selected)) this.commit({ add: [asLabel(selected)] });
   }
 
