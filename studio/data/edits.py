@@ -200,18 +200,21 @@ class Editing(Generic[E]):
                 made.apply(self)
             self.history.append(edit)
 
-    def _returned(self) -> list[Finding]:
-        """An exclusion does not reach later files, but the user should hear that one has brought the example back."""
+    def _came_back(self) -> list[str]:
         excluded = [self.items[key] for key in self.excluded_in if key in self.items and self.items[key].excluded]
         if not (self.batches and (since := {repr(one.content): self.excluded_in[one.key] for one in excluded})):
             return []
-        keys = [
+        return [
             one.key
             for one in self.items.values()
             if not one.excluded and one.key not in self.excluded_in
             if (came := max((self.batches.get(name, 0) for name in one.files_used), default=0))
             if came > since.get(repr(one.content), came)
         ]
+
+    def _returned(self) -> list[Finding]:
+        """An exclusion does not reach later files, but the user should hear that one has brought the example back."""
+        keys = self._came_back()
         message = f"A later file holds again what you had excluded, and it will be trained on: {some(keys)}."
         fix = Fix("Exclude again", {"op": "exclude", "keys": keys})
         return [Finding("excluded-before", "warning", [], message, keys, [fix])] if keys else []

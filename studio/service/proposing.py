@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studio.data.library import Dataset
-from studio.data.objects.labelling import SAME_OBJECT, Labelling, key_of, renamed, rounded
+from studio.data.objects.labelling import SAME_OBJECT, Labelling, key_of, rounded
 from studio.data.objects.model import Box, Instance, overlaps
 from studio.data.objects.photo import Photo
 from studio.data.objects.report import ObjectReport
@@ -19,6 +19,7 @@ from studio.errors import Cancelled, InputError
 from studio.files import using
 from studio.home import Workspace
 from studio.progress import Progress
+from studio.recipes.detect.recipe import FEW_PRESET, Detect
 from studio.recipes.registry import get_recipe
 from studio.runs.disputes import NEAR, Disputed, read_disputes
 from studio.runs.store import RunStore
@@ -30,7 +31,7 @@ from studio.text import plural
 if TYPE_CHECKING:
     from studio.recipes.detect.task import DetectTask
 
-PRESET, RECIPE = "detect-few", "detect"
+RECIPE = Detect.name
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def propose_job(
 
     def work(progress: Progress) -> Proposed:
         found: dict[str, tuple[list[Instance], float]] = {}
-        with planned(PRESET, dataset, {"preview_count": 0, **overrides}, datasets, store, progress, False) as plan:
+        with planned(FEW_PRESET, dataset, {"preview_count": 0, **overrides}, datasets, store, progress, False) as plan:
             if plan.errors:
                 raise InputError(*plan.errors)
             report = _check(plan.report)
@@ -137,7 +138,7 @@ def propose_job(
                     raise
         if not dataset.readable() or dataset.record()["created"] != created:
             raise InputError(f"The dataset {dataset.name} was deleted while boxes were being proposed for it.")
-        datasets.set_proposals(dataset, PRESET, found)
+        datasets.set_proposals(dataset, FEW_PRESET, found)
         after()
         boxes = sum(len(instances) for instances, _ in found.values())
         return Proposed(report.count, len(found), boxes, len(found) < len(report.waiting))
@@ -159,9 +160,7 @@ def _stands(disputed: Disputed, photo: Photo) -> bool:
 def _as_named_now(listed: Sequence[Disputed], labelling: Labelling) -> Iterator[Disputed]:
     """Taking the model's class must not bring back a name that has been changed or removed since the run."""
     for one in listed:
-        label, instead = (
-            name if name in labelling.classes else renamed(name, labelling.renames) for name in (one.label, one.instead)
-        )
+        label, instead = labelling.name_now(one.label), labelling.name_now(one.instead)
         if label != instead and (instead or label) in labelling.classes:
             yield one._replace(label=label, instead=instead)
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from studio.data.edits import FileChoice, choices
-from studio.data.objects.model import BACKGROUND, BOX, IGNORED, NEITHER_WAY, RELATIVE, Instance, Labels
+from studio.data.objects.model import BACKGROUND, BOX, IGNORED, NEITHER_WAY, RELATIVE, Instance, Labels, overlaps
 from studio.data.objects.read import Gathered
 from studio.data.pictures.model import Picture
 from studio.data.report import Edit, Finding, Fix, Severity, some
@@ -65,11 +65,6 @@ def _orientation(picture: Picture) -> int:
 
 def _has_shape(stated: tuple[float, float], size: tuple[int, int]) -> bool:
     return abs(size[0] / stated[0] / (size[1] / stated[1]) - 1) <= 0.02
-
-
-def _overlaps(instance: Instance, boxes: np.ndarray) -> np.ndarray:
-    sides = (np.minimum(boxes[:, 2:], instance.box[2:]) - np.maximum(boxes[:, :2], instance.box[:2])).clip(0)
-    return np.asarray(sides.prod(1) / ((boxes[:, 2:] - boxes[:, :2]).prod(1) + instance.area - sides.prod(1)))
 
 
 class Checker:
@@ -134,12 +129,12 @@ class Checker:
 
     def _not_among(self, kept: Sequence[Instance], more: Sequence[Instance], name: str) -> list[Instance]:
         """Each earlier box stands for at most one of another file's, which may have been rounded differently."""
-        boxes, labels = np.array([t.box for t in kept]).reshape(-1, 4), np.array([t.label for t in kept], object)
+        boxes, labels = [t.box for t in kept], np.array([t.label for t in kept], object)
         new, free = [], np.ones(len(kept), bool)
         for instance in more:
-            overlaps = _overlaps(instance, boxes) * (free & (labels == instance.label))
-            if overlaps.max(initial=0) >= _SAME_OBJECT:
-                free[overlaps.argmax()] = False
+            shares = overlaps([instance.box], boxes)[0] * (free & (labels == instance.label))
+            if shares.max(initial=0) >= _SAME_OBJECT:
+                free[shares.argmax()] = False
                 self._flag("repeated", name, instance, _REPEATED)
             else:
                 new.append(instance)

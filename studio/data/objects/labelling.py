@@ -9,7 +9,7 @@ import numpy as np
 from studio.data.edits import Editing, Kinds
 from studio.data.objects.model import Box, Instance, overlaps
 from studio.data.objects.photo import Photo
-from studio.data.report import Edit, Finding, Fix, some
+from studio.data.report import Edit
 from studio.files import digest_of
 
 BoxKey = tuple[str, Box]
@@ -149,6 +149,10 @@ class Labelling(Editing[Photo]):
                 self._came_again.setdefault(first, []).append(photo.key)
         self.note_repeats()
 
+    def name_now(self, label: str) -> str:
+        """Of a class as a model knew it."""
+        return label if label in self.classes else renamed(label, self.renames)
+
     def batch_of(self, key: str) -> int:
         return self.batches.get(key, 0)
 
@@ -165,7 +169,7 @@ class Labelling(Editing[Photo]):
         self.placed = [name for name in dict.fromkeys([*self.placed, *names]) if name in known]
         self.classes = list(dict.fromkeys([*self.placed, *self.classes]))
 
-    def _returned(self) -> list[Finding]:
+    def _came_back(self) -> list[str]:
         """By the picture alone, as it may come back with other labels than it was excluded with."""
         since = {self.items[k].picture.digest: batch for k, batch in self.excluded_in.items() if self.items[k].excluded}
         keys = []
@@ -174,9 +178,7 @@ class Labelling(Editing[Photo]):
                 came = max(map(self.batch_of, photo.files_used), default=0)
                 if came > since.get(photo.picture.digest, came):
                     keys.append(photo.key)
-        message = f"A later file holds again what you had excluded, and it will be trained on: {some(keys)}."
-        fix = Fix("Exclude again", {"op": "exclude", "keys": keys})
-        return [Finding("excluded-before", "warning", [], message, keys, [fix])] if keys else []
+        return keys
 
     def fork(self) -> "Labelling":
         """One that can be changed while other threads read this. They share a photo's work until that changes."""

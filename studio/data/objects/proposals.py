@@ -41,7 +41,7 @@ def write_proposals(
         boxes = []
         for one in instances:
             # A class may have been renamed while the model was being trained.
-            label = one.label if one.label in labelling.classes else renamed(one.label, labelling.renames)
+            label = labelling.name_now(one.label)
             box = rounded(one.within(*photo.picture.size).box)
             rings = [[round(float(value), 2) for value in ring] for ring in one.outline if len(ring) >= 6]
             if box[0] < box[2] and box[1] < box[3] and math.isfinite(one.score):

@@ -84,6 +84,10 @@ class DetectTask(Task):
         backbone = weights_fingerprint(with_weights(self.settings.backbone, self.progress))
         return Features(self.context.workspace.cache / "features" / backbone)
 
+    @cached_property
+    def _usual_scale(self) -> float:
+        return self.resolution / median(max(photo.picture.size) for photo in self.training)
+
     def _tiles(self, photos: Sequence[Photo]) -> list[tuple[Photo, View]]:
         return [(photo, view) for photo in photos for view, _ in photo.tiles(self.settings.tile)]
 
@@ -250,7 +254,7 @@ class DetectTask(Task):
         facts: dict[str, Any] = {"classes": self.classes, "resolution": self.resolution}
         facts |= {"confidence": self.settings.confidence or USUAL_CONFIDENCE, "confidences": self.confidences()}
         facts["canvas"] = [probe.shape[3], probe.shape[2]]
-        facts["scale"] = self.resolution / median(max(one.picture.size) for one in self.training)
+        facts["scale"] = self._usual_scale
         if format == "onnx":
             checks = exports.write_onnx(self.detector, folder / (name := f"{run.name}.onnx"), facts, probe)
         else:
@@ -260,8 +264,9 @@ class DetectTask(Task):
         return name, checks
 
     def _found_in(self, image: Image.Image, name: str, options: DetectOptions) -> list[Instance]:
-        usual = self.resolution / median(max(photo.picture.size) for photo in self.training)
-        scaled = scaled_to(image.size, max(self.resolution, usual * max(image.size) if options.tiling else 0))
+        scaled = scaled_to(
+            image.size, max(self.resolution, self._usual_scale * max(image.size) if options.tiling else 0)
+        )
         small, pieces = image.resize(scaled, reducing_gap=3, resample=2), []
         for view, own in self.progress.each(f"Looking at {name}", tiles(scaled, self.settings.tile)):
             pixels = as_input([view.pixels(small)]).to(self.context.device.kind)
